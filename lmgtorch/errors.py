@@ -1,0 +1,21 @@
+"""The errors that lmgtorch raises on purpose. Each message names the cause and what to change."""
+
+
+class LmgError(Exception):
+    """Base of all of them. The command line prints these without a traceback."""
+
+
+class InputError(LmgError, ValueError):
+    """An argument, a setting or a data set cannot be used."""
+
+
+class TooLargeError(InputError):
+    """The problem would not fit in memory. Raised before anything large is allocated."""
+
+
+class SolveError(LmgError, RuntimeError):
+    """The solver cannot vouch for its answer."""
+
+
+class FileError(LmgError, ValueError):
+    """A controller file or a run folder is missing, damaged, too new, or in the way."""

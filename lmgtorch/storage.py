@@ -1,0 +1,35 @@
+"""Writing files so that an interrupted write never replaces a good one."""
+
+import json
+import os
+import uuid
+from pathlib import Path
+
+from lmgtorch.errors import FileError
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    partial = path.parent / f".{uuid.uuid4().hex}.partial"
+    try:
+        with partial.open("xb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    except OSError as error:
+        raise FileError(f"cannot write {path}: {error.strerror or error}") from error
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_json(path: Path, content: object) -> None:
+    write_atomically(path, (json.dumps(content, indent=2, allow_nan=False) + "\n").encode())
+
+
+def require_version(version: object, newest: int, path: Path) -> None:
+    if type(version) is not int or version < 1:
+        raise FileError(f"{path} is damaged: its format version is {version!r}")
+    if version > newest:
+        raise FileError(
+            f"{path} has format version {version}, newer than the {newest} that this release reads; upgrade lmgtorch"
+        )
