@@ -1,0 +1,1 @@
+"""Transitions, and how they are collected."""

@@ -1,0 +1,68 @@
+"""Observed steps of a system: all that a learned model sees."""
+
+import io
+import os
+from pathlib import Path
+
+import numpy as np
+import torch
+from jaxtyping import Int
+from numpy.typing import ArrayLike
+from torch import Tensor
+
+from lmgtorch import checks
+from lmgtorch.errors import InputError
+from lmgtorch.storage import write_atomically
+
+FOLDS = 5
+_BLOCKS_PER_FOLD = 10
+
+
+class Transitions:
+    """Rows of (state, action, next state), in the order of time, and optionally each row's episode number."""
+
+    def __init__(
+        self,
+        state: Tensor | ArrayLike,
+        action: Tensor | ArrayLike,
+        next_state: Tensor | ArrayLike,
+        episode: Tensor | ArrayLike | None = None,
+    ) -> None:
+        self.state = _table("state", state)
+        self.action = _table("action", action)
+        self.next_state = _table("next_state", next_state)
+        if self.next_state.shape != self.state.shape or len(self.action) != len(self.state):
+            shapes = ", ".join(str(tuple(table.shape)) for table in (self.state, self.action, self.next_state))
+            raise InputError(
+                f"state, action and next_state need shapes (n, state), (n, action), (n, state), not {shapes}"
+            )
+        labels = torch.zeros(len(self)) if episode is None else checks.as_tensor("episode", episode).cpu()
+        if labels.shape != (len(self),) or not torch.equal(labels, labels.long().to(labels)):
+            raise InputError(f"episode needs one whole number for each of the {len(self)} rows")
+        self.episode = labels.long()
+
+    def __len__(self) -> int:
+        return len(self.state)
+
+    def __getitem__(self, rows: Tensor | slice) -> "Transitions":
+        return Transitions(self.state[rows], self.action[rows], self.next_state[rows], self.episode[rows])
+
+    def folds(self) -> Int[Tensor, " n"]:
+        """Each row's fold for validation. Folds are made of blocks, since neighbouring rows resemble each other."""
+        return torch.arange(len(self)) * (FOLDS * _BLOCKS_PER_FOLD) // max(len(self), FOLDS * _BLOCKS_PER_FOLD) % FOLDS
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a NumPy .npz whose arrays are named as the constructor's arguments."""
+        buffer = io.BytesIO()
+        np.savez(buffer, state=self.state, action=self.action, next_state=self.next_state, episode=self.episode)
+        write_atomically(Path(path), buffer.getvalue())
+
+
+def _table(name: str, values: Tensor | ArrayLike) -> Tensor:
+    table = checks.as_tensor(name, values).detach().to("cpu", torch.float64, copy=True)
+    if table.ndim != 2:
+        raise InputError(f"{name} needs shape (n, dim), not {tuple(table.shape)}; a single column is (n, 1)")
+    bad_rows = (~table.isfinite()).any(dim=1).nonzero()
+    if len(bad_rows):
+        raise InputError(f"{name} holds a non-finite number in row {int(bad_rows[0])}; leave such rows out")
+    return table

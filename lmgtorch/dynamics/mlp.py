@@ -1,0 +1,100 @@
+"""A multilayer perceptron on top of a least-squares linear part, with angles as sine and cosine.
+
+The network learns what the linear part leaves. It is kept for the state components where it clearly lowers the
+held-out error: on noisy data a network always finds something, and a controller would act on it.
+"""
+
+import dataclasses
+import itertools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from lmgtorch import checks, hardware
+from lmgtorch.data.transitions import Transitions
+from lmgtorch.dynamics.descent import Descent
+from lmgtorch.dynamics.learned import FitCallback, FitStep, LearnedModel, spread
+from lmgtorch.dynamics.regression import NO_PENALTY, Regression, with_constant
+from lmgtorch.errors import InputError
+from lmgtorch.task import System
+
+# A component that the linear part all but explains must not have its rounding errors magnified and learned.
+_SMALLEST_REMAINDER = 1e-3
+_STANDARD_ERRORS = 2
+
+
+class MLP(LearnedModel):
+    linear: Tensor
+    output_scale: Tensor
+
+    def __init__(
+        self,
+        task: System,
+        hidden: Sequence[int] = (64, 64),
+        steps: int = Descent.steps,
+        batch_size: int = Descent.batch_size,
+        learning_rate: float = Descent.learning_rate,
+    ) -> None:
+        super().__init__(task)
+        if not isinstance(hidden, Sequence):
+            raise InputError(f"hidden must list the width of each layer, such as [64, 64], not {hidden!r}")
+        self.hidden = [checks.whole("a hidden layer's width", width, least=1) for width in hidden]
+        self.descent = Descent(steps, batch_size, learning_rate)
+        self._declare("linear", "output_scale")
+        with torch.random.fork_rng(devices=[]):
+            self.network = self._new_network()
+
+    def arguments(self) -> dict[str, Any]:
+        return {"hidden": self.hidden, **dataclasses.asdict(self.descent)}
+
+    def _new_network(self) -> nn.Sequential:
+        state = self.system.state
+        sizes = [len(state) + len(state.angles) + len(self.system.action), *self.hidden, len(state)]
+        pairs = list(itertools.pairwise(sizes))
+        # The weights, their gradients, Adam's two moments, and the best weights so far.
+        hardware.require_memory(5 * 8 * sum(a * b for a, b in pairs), "this network", "use narrower hidden layers")
+        *inner, last = (nn.Linear(a, b, dtype=torch.float64) for a, b in pairs)
+        nn.init.zeros_(last.weight)
+        nn.init.zeros_(last.bias)
+        # A smooth activation, because Eq. 12 differentiates the model.
+        return nn.Sequential(*itertools.chain.from_iterable((layer, nn.SiLU()) for layer in inner), last)
+
+    def _change(self, x: Tensor, u: Tensor) -> Tensor:
+        inputs = self._inputs(x, u)
+        correction: Tensor = self.network(inputs)
+        return with_constant(inputs) @ self.linear + correction * self.output_scale
+
+    def _fit(self, data: Transitions, change: Tensor, seed: int, callback: FitCallback) -> Tensor:
+        held_out = data.folds() == 0
+        training = data[~held_out]
+        regression = Regression(
+            lambda x, u: with_constant(self._inputs(x, u)), training, change[~held_out], training.folds()
+        )
+        self.linear = regression.fit(change.new_full((len(self.input_mean) + 1,), NO_PENALTY)).weights
+
+        inputs = self._inputs(data.state, data.action)
+        remainder = change - with_constant(inputs) @ self.linear
+        self.output_scale = remainder.std(0).maximum(_SMALLEST_REMAINDER * spread(change))
+        target, to_loss = remainder / self.output_scale, (self.output_scale / spread(change)) ** 2
+
+        def errors(rows: Tensor) -> Tensor:
+            predicted: Tensor = self.network(inputs[rows])
+            return predicted - target[rows]
+
+        def report(step: int, trained: Tensor, unseen: Tensor) -> None:
+            callback(FitStep(step, float((trained * to_loss).mean()), float((unseen * to_loss).mean())))
+
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(seed)
+            self.network = self._new_network()
+            self.descent.train(self.network, errors, held_out, report)
+        with torch.no_grad():
+            with_network, without = errors(held_out).square(), target[held_out].square()
+        gain = without - with_network
+        helps = gain.mean(0) > _STANDARD_ERRORS * gain.std(0) / math.sqrt(len(gain))
+        rmse = torch.where(helps, with_network, without).mean(0).sqrt() * self.output_scale
+        self.output_scale = self.output_scale * helps
+        return rmse

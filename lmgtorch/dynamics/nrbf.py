@@ -1,0 +1,172 @@
+"""The paper's linear-NRBF model, Δx = W·[x, u, 1, ψ(x), ψ(x)·u], with ψ normalised Gaussians at k-means centres.
+
+Angles enter as sine and cosine. Cross-validation chooses the number of centres and their widths, and then,
+for each state component, the ridge penalty on the ψ terms and whether it has the ψ(x)·u terms at all.
+"""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from jaxtyping import Float
+from scipy.cluster.vq import kmeans
+from torch import Tensor
+
+from lmgtorch import checks
+from lmgtorch.data.transitions import FOLDS, Transitions
+from lmgtorch.dynamics.learned import FitCallback, FitStep, LearnedModel
+from lmgtorch.dynamics.regression import NO_PENALTY, Fit, Regression, with_constant
+from lmgtorch.errors import InputError
+from lmgtorch.task import System
+
+_CENTRE_COUNTS = (16, 64, 256)
+_ROWS_PER_CENTRE = 4
+_ROWS_FOR_KMEANS = 4000
+# In units of the mean distance from a centre to its nearest neighbour.
+_WIDTHS = (4.0, 2.0, 1.0, 0.5)
+# Strongest first: the first is as good as having no ψ terms.
+_PENALTIES = (1e3, *(10.0**-power for power in range(1, 11)))
+# A more complex candidate must lower the geometric mean of the held-out errors by this share.
+_WORTHWHILE = 0.005
+
+
+class _Candidate(NamedTuple):
+    centres: Tensor
+    widths: Tensor
+    fit: Fit
+    rmse: Tensor
+
+    @property
+    def score(self) -> float:
+        return float(self.fit.fold_errors.mean(0).log().mean())
+
+    def beats(self, other: "_Candidate") -> bool:
+        return self.score < other.score - _WORTHWHILE
+
+
+class NRBF(LearnedModel):
+    """Args:
+    centres: How many ψ to use. By default it is chosen on held-out data, like everything else.
+    """
+
+    centres: Tensor
+    widths: Tensor
+    weights: Tensor
+
+    def __init__(self, task: System, centres: int | None = None) -> None:
+        super().__init__(task)
+        self.centre_count = None if centres is None else checks.whole("centres", centres, least=2)
+        self._declare("centres", "widths", "weights")
+
+    def arguments(self) -> dict[str, Any]:
+        return {"centres": self.centre_count}
+
+    @property
+    def has_state_dependent_gain(self) -> dict[str, bool]:
+        """For each state component, whether held-out error favoured the ψ(x)·u terms."""
+        self._require_fitted()
+        used = self.weights[self._additive_size(self.centres) :].any(dim=0)
+        return dict(zip(self.system.state.names, used.tolist(), strict=True))
+
+    def _change(self, x: Tensor, u: Tensor) -> Tensor:
+        return self._features(self.centres, self.widths, x, u) @ self.weights
+
+    def _features(self, centres: Tensor, widths: Tensor, x: Tensor, u: Tensor) -> Tensor:
+        inputs = self._inputs(x, u)
+        state, action = inputs.split([len(widths), u.shape[-1]], dim=-1)
+        # The state's own squared length is the same for every centre, so normalising removes it.
+        pull = centres / widths**2
+        psi = (state @ pull.T - 0.5 * (pull * centres).sum(-1)).softmax(-1)
+        return torch.cat([with_constant(inputs), psi, (action[..., None] * psi[..., None, :]).flatten(-2)], dim=-1)
+
+    def _additive_size(self, centres: Tensor) -> int:
+        """The number of features before the ψ(x)·u terms."""
+        return len(self.input_mean) + 1 + len(centres)
+
+    def _fit(self, data: Transitions, change: Tensor, seed: int, callback: FitCallback) -> Tensor:
+        tried = 0
+
+        def attempt(centres: Tensor, widths: Tensor) -> _Candidate:
+            nonlocal tried
+            tried += 1
+            candidate = self._candidate(data, change, centres, widths)
+            callback(
+                FitStep(tried, float(candidate.fit.training_error.mean()), float(candidate.fit.fold_errors.mean()))
+            )
+            return candidate
+
+        winners: list[_Candidate] = []
+        for count in self._centre_counts(len(data)):
+            centres = self._cluster(data, count, seed)
+            unit = _neighbour_distance(centres) * centres.new_ones(centres.shape[1])
+            winner = min((attempt(centres, width * unit) for width in _WIDTHS), key=lambda candidate: candidate.score)
+            if winners and not winner.beats(winners[-1]):
+                break
+            winners.append(winner)
+        best = self._widen_axes(winners[-1], attempt)
+        self.centres, self.widths, self.weights = best.centres, best.widths, best.fit.weights
+        return best.rmse
+
+    def _centre_counts(self, rows: int) -> list[int]:
+        most = min(rows, _ROWS_FOR_KMEANS) // _ROWS_PER_CENTRE
+        if self.centre_count is None:
+            return sorted({min(count, most) for count in _CENTRE_COUNTS})
+        if self.centre_count > most:
+            raise InputError(f"{self.centre_count} centres are too many: {rows} transitions support at most {most}")
+        return [self.centre_count]
+
+    def _cluster(self, data: Transitions, count: int, seed: int) -> Float[Tensor, "centres dim"]:
+        # A random policy can stray far past the ranges, where no controller will ask the model anything.
+        inside = self.system.state.contains(data.state)
+        relevant = data[inside] if inside.sum() >= count * _ROWS_PER_CENTRE else data
+        generator = np.random.default_rng(seed)
+        sample = relevant[torch.from_numpy(generator.permutation(len(relevant))[:_ROWS_FOR_KMEANS])]
+        points = self._inputs(sample.state, sample.action)[:, : -len(self.system.action)]
+        return torch.from_numpy(kmeans(points.numpy(), count, iter=1, rng=generator)[0])
+
+    def _widen_axes(self, best: _Candidate, attempt: Callable[[Tensor, Tensor], _Candidate]) -> _Candidate:
+        """Widen ψ along each axis that the nonlinearity turns out not to depend on."""
+        state = self.system.state
+        axis_of_column = torch.tensor([*range(len(state)), *state.angles])
+        for axis in range(len(state) if len(state) > 1 else 0):
+            while (wider := attempt(best.centres, best.widths * (1 + 3 * (axis_of_column == axis)))).beats(best):
+                best = wider
+        return best
+
+    def _candidate(self, data: Transitions, change: Tensor, centres: Tensor, widths: Tensor) -> _Candidate:
+        regression = Regression(partial(self._features, centres, widths), data, change, data.folds())
+        additive = self._additive_size(centres)
+        full = additive + len(centres) * len(self.system.action)
+
+        def best_fit(size: int) -> Fit:
+            is_psi = torch.arange(size) > len(self.input_mean)
+            fits = [regression.fit(is_psi.double() * penalty + NO_PENALTY) for penalty in _PENALTIES]
+            return _simplest_good(fits, full, standard_errors=1)
+
+        fit = _simplest_good([best_fit(additive), best_fit(full)], full, standard_errors=2)
+        return _Candidate(centres, widths, fit, regression.rmse(fit))
+
+
+def _simplest_good(fits: list[Fit], size: int, standard_errors: float) -> Fit:
+    """For each output, the first fit that the best one does not clearly beat, fold by fold."""
+    errors = torch.stack([fit.fold_errors for fit in fits])
+    outputs = torch.arange(errors.shape[-1])
+    excess = errors.log() - errors[errors.mean(1).argmin(0), :, outputs].T.log()
+    good = excess.mean(1) <= standard_errors * excess.std(1) / math.sqrt(FOLDS) + _WORTHWHILE / 10
+    chosen = [fits[index] for index in good.int().argmax(0)]
+    weights = errors.new_zeros(size, len(outputs))
+    for output, fit in enumerate(chosen):
+        weights[: len(fit.weights), output] = fit.weights[:, output]
+    return Fit(
+        weights,
+        torch.stack([fit.training_error[output] for output, fit in enumerate(chosen)]),
+        torch.stack([fit.fold_errors[:, output] for output, fit in enumerate(chosen)], dim=1),
+    )
+
+
+def _neighbour_distance(centres: Tensor) -> float:
+    nearest = float(torch.cdist(centres, centres).fill_diagonal_(math.inf).amin(1).mean())
+    return nearest if 0 < nearest < math.inf else 1.0
