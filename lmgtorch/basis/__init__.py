@@ -1,0 +1,1 @@
+"""Representations of the value function, one a file."""

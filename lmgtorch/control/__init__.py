@@ -1,0 +1,1 @@
+"""Baselines, the controller, and its file."""

@@ -1,0 +1,48 @@
+"""The interface between a kind of action and everything that plans or acts with it."""
+
+from abc import ABC, abstractmethod
+from typing import Any, ClassVar, NamedTuple
+
+from jaxtyping import Float
+from torch import Tensor
+
+from lmgtorch.basis.base import Basis
+from lmgtorch.dynamics.frozen import Model
+from lmgtorch.game import Game
+
+
+class Successors(NamedTuple):
+    states: Float[Tensor, "n k state"]
+    log_weights: Float[Tensor, " k"]
+
+
+class Baseline(ABC):
+    """What happens without control: a state's successors and their weights, and the rule that turns v into action."""
+
+    name: ClassVar[str]
+
+    @property
+    @abstractmethod
+    def successor_count(self) -> int: ...
+
+    @abstractmethod
+    def successors(self, model: Model, x: Float[Tensor, "n state"]) -> Successors: ...
+
+    @abstractmethod
+    def refined(self) -> "Baseline":
+        """The same baseline with more successors, against which this one's expectation is checked."""
+
+    @abstractmethod
+    def control(
+        self, model: Model, game: Game, basis: Basis, weights: Tensor, x: Float[Tensor, "n state"]
+    ) -> Float[Tensor, "n action"]: ...
+
+    @abstractmethod
+    def disturbance(
+        self, model: Model, game: Game, basis: Basis, weights: Tensor, x: Float[Tensor, "n state"]
+    ) -> Float[Tensor, "n action"]:
+        """What the adversary adds to the action."""
+
+    @abstractmethod
+    def arguments(self) -> dict[str, Any]:
+        """What rebuilds this baseline, given the spaces and dt."""

@@ -1,0 +1,134 @@
+"""What a controller file holds. Reading one runs no code from it: built-ins are looked up in fixed tables."""
+
+import copy
+import dataclasses
+import os
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from lmgtorch import dynamics, plants
+from lmgtorch.basis.base import Basis
+from lmgtorch.basis.paper import PaperBasis
+from lmgtorch.basis.rbf import RBF
+from lmgtorch.basis.spline import Spline
+from lmgtorch.control.archive import read_archive, write_archive
+from lmgtorch.control.controller import Controller, Diagnostics
+from lmgtorch.control.gaussian import GaussianBaseline
+from lmgtorch.dynamics.frozen import FrozenModel, Model
+from lmgtorch.errors import FileError, InputError
+from lmgtorch.game import Game
+from lmgtorch.hardware import CPU
+from lmgtorch.space import Space
+from lmgtorch.task import System
+
+_BASES: dict[str, type[Basis]] = {basis.name: basis for basis in (Spline, RBF, PaperBasis)}
+_BASELINES = {GaussianBaseline.name: GaussianBaseline}
+_MODEL_PREFIX = "model."
+_PROBES = 64
+
+
+def write_controller(controller: Controller, path: str | os.PathLike[str]) -> None:
+    system, model = controller.system, controller.model.inner
+    document = {
+        "state": system.state.describe(),
+        "action": system.action.describe(),
+        "dt": system.dt,
+        "game": dataclasses.asdict(controller.game),
+        "average_cost": controller.average_cost,
+        "diagnostics": controller.diagnostics._asdict(),
+        "basis": {"name": controller.basis.name, "arguments": controller.basis.arguments()},
+        "baseline": {"name": controller.baseline.name, "arguments": controller.baseline.arguments()},
+        "model": _describe_model(model),
+    }
+    x = system.state.scatter(_PROBES).to(controller.weights)
+    u = system.random_actions(_PROBES, torch.Generator().manual_seed(0)).to(x)
+    tensors = {
+        "weights": controller.weights,
+        "probe.state": x,
+        "probe.action": u,
+        "probe.next_state": controller.model(x, u),
+    }
+    tensors |= {_MODEL_PREFIX + name: tensor for name, tensor in _tensors_of(model).items()}
+    write_archive(Path(path), document, tensors)
+
+
+def read_controller(path: Path, model: Model | None) -> Controller:
+    document, tensors = read_archive(path)
+    try:
+        system = System(
+            state=Space.from_description(document["state"]),
+            action=Space.from_description(document["action"]),
+            dt=document["dt"],
+        )
+        game, diagnostics = Game(**document["game"]), Diagnostics(**document["diagnostics"])
+        basis = _BASES[document["basis"]["name"]](system.state, **document["basis"]["arguments"])
+        baseline = _BASELINES[document["baseline"]["name"]](system, **document["baseline"]["arguments"])
+        weights, average_cost = tensors["weights"], float(document["average_cost"])
+        if weights.shape != (basis.weight_count,):
+            raise ValueError("the weights do not fit the basis")
+        x, u, expected = (tensors[f"probe.{name}"] for name in ("state", "action", "next_state"))
+        built_in = _build_model(document["model"], system)
+    except (LookupError, TypeError, ValueError) as error:
+        raise FileError(f"{path} is damaged, or needs a newer lmgtorch: {error!r}") from error
+
+    if model is None and built_in is None:
+        raise FileError(
+            f"{path} was solved on your own model ({document['model'].get('type')}), which it cannot rebuild; "
+            "pass that in: lmg.load(path, model=MyModel())"
+        )
+    stored = {
+        name.removeprefix(_MODEL_PREFIX): tensor for name, tensor in tensors.items() if name.startswith(_MODEL_PREFIX)
+    }
+    frozen = FrozenModel(_with_tensors(built_in if model is None else model, stored, path), system, CPU)
+    _require_same_outputs(frozen, x, u, expected, path)
+    return Controller(system, game, frozen, basis, baseline, weights, average_cost, diagnostics)
+
+
+def _describe_model(model: Model) -> dict[str, Any]:
+    # Exact types: a user's subclass has code of its own.
+    for name, kind in dynamics.LEARNED.items():
+        if type(model) is kind:
+            return {"name": name, "arguments": model.arguments()}
+    for name, simulator in plants.BUILT_IN.items():
+        if type(model) is dynamics.Exact and type(model.plant) is simulator:
+            fields = {field: float(value) for field, value in dataclasses.asdict(model.plant).items()}
+            return {"name": "exact", "plant": name, "arguments": fields}
+    return {"name": "custom", "type": getattr(model, "__qualname__", type(model).__qualname__)}
+
+
+def _build_model(description: dict[str, Any], system: System) -> nn.Module | None:
+    if description["name"] == "custom":
+        return None
+    if description["name"] == "exact":
+        return dynamics.Exact(plants.BUILT_IN[description["plant"]](**description["arguments"]))
+    return dynamics.LEARNED[description["name"]](system, **description["arguments"])
+
+
+def _tensors_of(model: Model) -> dict[str, Tensor]:
+    entries = model.state_dict() if isinstance(model, nn.Module) else {}
+    return {name: entry for name, entry in entries.items() if isinstance(entry, Tensor)}
+
+
+def _with_tensors(model: Any, stored: dict[str, Tensor], path: Path) -> Any:
+    """A copy of a module with the stored weights. A function has none, and is only checked."""
+    if not isinstance(model, nn.Module):
+        return model
+    model = copy.deepcopy(model)
+    try:
+        model.load_state_dict({**model.state_dict(), **stored}, assign=True)
+    except RuntimeError as error:
+        raise InputError(f"the model does not fit the weights in {path}: {' '.join(str(error).split())}") from error
+    return model
+
+
+def _require_same_outputs(model: FrozenModel, x: Tensor, u: Tensor, expected: Tensor, path: Path) -> None:
+    # The allowance is for another machine's rounding.
+    rounding = max(torch.finfo(dtype).eps for dtype in (x.dtype, model.precision.dtype))
+    allowed = max(100 * rounding, 1e-8) * expected.abs().amax(0)
+    if not (model.state.wrap(model(x, u) - expected).abs() <= allowed).all():
+        raise InputError(
+            f"the model's outputs differ from those stored in {path}; pass the model that it was solved on"
+        )

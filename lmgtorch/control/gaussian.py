@@ -1,0 +1,80 @@
+"""The baseline for unbounded actions: x′ = f(x, 0) + B(x)·σ·√Δt·ξ, with B = ∂f/∂u / Δt and ξ standard normal.
+
+The expectation over ξ is taken by Gauss–Hermite quadrature, and the control is Eq. 12.
+"""
+
+import math
+from functools import cache
+from typing import Any
+
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from lmgtorch import checks
+from lmgtorch.basis.base import Basis
+from lmgtorch.control.baseline import Baseline, Successors
+from lmgtorch.dynamics.frozen import Model
+from lmgtorch.game import Game
+from lmgtorch.task import System
+
+# Quadrature nodes for each action, by the number of actions.
+_DEFAULT_NODES = {1: 9, 2: 5}
+# Of the baseline action's standard deviation: small enough for a derivative, large enough for a float32 model.
+_DIFFERENCE_STEP = 0.01
+
+
+class GaussianBaseline(Baseline):
+    name = "gaussian"
+
+    def __init__(self, system: System, nodes: int | None = None) -> None:
+        self.system = system
+        self.nodes = checks.whole("nodes", nodes or _DEFAULT_NODES.get(len(system.action), 3), least=2)
+
+    @property
+    def successor_count(self) -> int:
+        return int(self.nodes ** len(self.system.action))
+
+    def refined(self) -> "GaussianBaseline":
+        return GaussianBaseline(self.system, 2 * self.nodes - 1)
+
+    def successors(self, model: Model, x: Tensor) -> Successors:
+        points, log_weights = (tensor.to(x) for tensor in _hermite_rule(self.nodes, len(self.system.action)))
+        noise = points * self._sigma(x) * math.sqrt(self.system.dt)
+        drift = model(x, x.new_zeros(len(x), len(self.system.action)))
+        return Successors(drift[:, None] + noise @ self.input_gain(model, x), log_weights)
+
+    def control(self, model: Model, game: Game, basis: Basis, weights: Tensor, x: Tensor) -> Tensor:
+        return game.control_shift(self._slope(model, basis, weights, x), self._sigma(x) ** 2)
+
+    def disturbance(self, model: Model, game: Game, basis: Basis, weights: Tensor, x: Tensor) -> Tensor:
+        return game.adversary_shift(self._slope(model, basis, weights, x), self._sigma(x) ** 2)
+
+    def input_gain(self, model: Model, x: Float[Tensor, "n state"]) -> Float[Tensor, "n action state"]:
+        """B(x)ᵀ by central differences, which any function allows and which need no autograd in a controller."""
+        step = self._sigma(x) * (_DIFFERENCE_STEP / math.sqrt(self.system.dt))
+        pushes = torch.cat([step.diag(), -step.diag()])
+        moved = model(x.repeat_interleave(len(pushes), dim=0), pushes.repeat(len(x), 1))
+        ahead, behind = moved.reshape(len(x), 2, len(step), len(self.system.state)).unbind(1)
+        return self.system.state.wrap(ahead - behind) / (2 * self.system.dt * step[:, None])
+
+    def arguments(self) -> dict[str, Any]:
+        return {"nodes": self.nodes}
+
+    def _slope(self, model: Model, basis: Basis, weights: Tensor, x: Tensor) -> Tensor:
+        """B(x)ᵀ∇v(x)."""
+        return (self.input_gain(model, x) * basis.gradient(weights, x)[:, None]).sum(-1)
+
+    def _sigma(self, like: Tensor) -> Tensor:
+        return like.new_tensor(self.system.action.sigmas)
+
+
+@cache
+def _hermite_rule(nodes: int, dimensions: int) -> tuple[Tensor, Tensor]:
+    """Points and log-weights for the mean under a standard normal."""
+    off_diagonal = torch.arange(1, nodes, dtype=torch.float64).sqrt()
+    line = torch.linalg.eigvalsh(off_diagonal.diag(1) + off_diagonal.diag(-1))
+    # The weights come from the polynomial, because eigenvectors lose the tiny outer ones, which a strong tilt needs.
+    log_weights = (-2 * torch.special.hermite_polynomial_he(line, nodes - 1).abs().log()).log_softmax(0)
+    index = torch.cartesian_prod(*[torch.arange(nodes)] * dimensions).reshape(-1, dimensions)
+    return line[index], log_weights[index].sum(-1)

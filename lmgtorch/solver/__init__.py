@@ -1,0 +1,1 @@
+"""Collocation solvers, and the checks of their answers."""

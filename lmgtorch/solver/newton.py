@@ -1,0 +1,94 @@
+"""Newton's method on the values y at the collocation states: y + ρ = T(fit y).
+
+Its derivative is an expectation under the Eq. 9 chain, so a full step is a step of policy iteration. Far
+from the answer that chain can be all but absorbing, and a basis that is not monotone makes full steps unsafe.
+So each step is damped as if it looked only 1/μ time steps ahead, and μ falls as the linear model proves good.
+"""
+
+from collections.abc import Callable
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from lmgtorch.basis.base import Basis, LinearMap
+from lmgtorch.control.baseline import Baseline
+from lmgtorch.errors import SolveError
+from lmgtorch.solver.backup import MOST_PREPARED_ENTRIES, Backup
+from lmgtorch.solver.gmres import KRYLOV_VECTORS, gmres
+from lmgtorch.solver.solution import Problem, Solution, ValueFunction
+
+TOLERANCE = 1e-6
+
+
+def memory(basis: Basis, baseline: Baseline) -> int:
+    successors = basis.node_count * baseline.successor_count
+    prepared = 12 * min(successors * basis.numbers_per_state, MOST_PREPARED_ENTRIES)
+    vectors = 8 * (basis.node_count * (KRYLOV_VECTORS + 20) + 4 * basis.weight_count)
+    return prepared + vectors + 8 * successors * (len(basis.space) + 3) + basis.fitting_bytes
+
+
+def solve(
+    problem: Problem,
+    basis: Basis,
+    baseline: Baseline,
+    start: ValueFunction | None,
+    max_steps: int,
+    report: Callable[[float], None],
+) -> Solution:
+    nodes, fit = basis.nodes(problem.device), basis.fitter(problem.device)
+    backup = Backup(problem, basis, baseline, nodes, reused=True)
+    # With an average cost, ρ takes up the residual's mean, and v's own mean is left alone.
+    drop_mean = _drop_mean if problem.task.horizon == "average cost" else _unchanged
+
+    values = torch.zeros_like(backup.cost) if start is None else start(nodes)
+    damping = 0.1 if start is None else 1e-3
+    change = backup(fit(values)) - values
+    size = problem.relative_rms(drop_mean(change))
+    report(size)
+    for _ in range(max_steps):
+        if size < TOLERANCE:
+            break
+        residual = drop_mean(change)
+        operator = partial(_damped, backup.derivative(fit(values)), fit, drop_mean, damping)
+        step, reduction = gmres(operator, residual, reduction=0.02, cycles=3)
+        trial = backup(fit(values + step)) - (values + step)
+        predicted = residual - operator(step) + damping * step
+        surprise = problem.relative_rms(drop_mean(trial) - predicted) / size
+        if surprise < 2 and reduction < 0.9:  # written so that NaN rejects the step
+            values, change = values + step, trial
+            size = problem.relative_rms(drop_mean(change))
+            damping *= 0.1 if surprise < 0.1 else 0.3 if surprise < 0.5 else 1
+        else:
+            damping = max(8 * damping, 1e-4)
+        report(size)
+    if not size < TOLERANCE:
+        raise SolveError(_failure(problem, basis, max_steps, size))
+    if problem.task.horizon != "average cost":
+        return Solution(basis, baseline, fit(values), 0.0)
+    lowest = basis.sampler(nodes)(fit(values)).min()
+    return Solution(basis, baseline, fit(values - lowest), float(change.mean()))
+
+
+def _damped(derivative: LinearMap, fit: LinearMap, drop_mean: LinearMap, damping: float, step: Tensor) -> Tensor:
+    return drop_mean((1 + damping) * step - derivative(fit(step)))
+
+
+def _drop_mean(values: Tensor) -> Tensor:
+    return values - values.mean()
+
+
+def _unchanged(values: Tensor) -> Tensor:
+    return values
+
+
+def _failure(problem: Problem, basis: Basis, steps: int, size: float) -> str:
+    reach = {
+        "average cost": "the actions can move every state that the cost depends on (or set a discount)",
+        "first exit": "the goal can be reached from everywhere in the ranges (or set a discount)",
+        "discounted": "the model is smooth",
+    }[problem.task.horizon]
+    return (
+        f"the solve did not converge in {steps} steps on a {basis} basis: the residual is still {size:.2g} of the "
+        f"largest one-step cost. Raise the temperature, the resolution or max_steps, and check that {reach}"
+    )

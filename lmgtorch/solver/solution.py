@@ -1,0 +1,53 @@
+"""What a solver is given, what it tells on the way, and what it hands back."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from lmgtorch import checks
+from lmgtorch.basis.base import Basis
+from lmgtorch.control.baseline import Baseline
+from lmgtorch.dynamics.frozen import FrozenModel
+from lmgtorch.game import Game
+from lmgtorch.task import Task
+
+ValueFunction = Callable[[Tensor], Tensor]
+
+
+@dataclass(frozen=True)
+class Problem:
+    task: Task
+    model: FrozenModel
+    game: Game
+    device: torch.device
+    cost_scale: float
+    """The largest one-step cost, above the smallest unless there is a goal. Every residual is a fraction of it."""
+
+    def checked_model(self, x: Tensor, u: Tensor) -> Tensor:
+        return checks.call_checked("the model", self.model, tuple(x.shape), x, u)
+
+    def relative_rms(self, residual: Tensor) -> float:
+        return float(residual.square().mean().sqrt()) / self.cost_scale
+
+
+class SolverStep(NamedTuple):
+    """What `callback` is given after each step of a solve."""
+
+    step: int
+    residual: float
+    """The RMS at the collocation states, as a fraction of the largest one-step cost."""
+    basis: str
+
+
+class Solution(NamedTuple):
+    basis: Basis
+    baseline: Baseline
+    weights: Tensor
+    average_cost: float
+    """ρ for one step; 0 unless the horizon is average cost."""
+
+    def value(self, x: Tensor) -> Tensor:
+        return torch.cat([self.basis.value(self.weights, part) for part in x.split(self.basis.chunk_size)])
