@@ -1,0 +1,1 @@
+"""The Hydra configuration. An installed lmgtorch has it as `lmgtorch.conf`."""

@@ -1,0 +1,14 @@
+defaults:
+  - outputs
+  - _self_
+  - override hydra/job_logging: stdout
+
+run: null  # a finished run's folder
+vary: null  # plant parameters and their values, such as {mass:[1,1.5,2]}
+episodes: null  # null: as many as in training
+seed: null  # null: the run's
+
+hydra:
+  callbacks:
+    sweep_guard:
+      trains: false

@@ -1,0 +1,1 @@
+name: exact  # the plant's own equations; no data are collected

@@ -1,0 +1,2 @@
+name: nrbf
+centres: null  # null: chosen on held-out data

@@ -1,0 +1,19 @@
+# What train.yaml and evaluate.yaml share: where results go, and that Hydra writes nothing there itself.
+defaults:
+  - _self_
+
+overwrite: false  # replace a folder's results, once the new ones are complete
+
+hydra:
+  run:
+    dir: outputs/${hydra.job.config_name}/${now:%Y-%m-%d_%H-%M-%S_%f}
+  sweep:
+    dir: ${hydra.run.dir}  # so that `-m` honours hydra.run.dir too
+  output_subdir: null
+  job:
+    chdir: false
+  callbacks:
+    sweep_guard:
+      _target_: lmgtorch.cli.sweep.SweepGuard
+  help:
+    app_name: lmgtorch-${hydra.job.config_name}

@@ -1,0 +1,15 @@
+"""Rerun a saved controller on its plant, with parameters varied. `--help` lists the settings."""
+
+import hydra
+from omegaconf import DictConfig
+
+from lmgtorch.cli.evaluate import job
+
+
+@hydra.main(config_path="conf", config_name="evaluate", version_base="1.3")
+def main(config: DictConfig) -> None:
+    job(config)
+
+
+if __name__ == "__main__":
+    main()

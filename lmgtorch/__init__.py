@@ -1,0 +1,37 @@
+"""Robust feedback control of a low-dimensional system whose model is wrong, by linearly solvable Markov games."""
+
+from lmgtorch import dynamics, plants
+from lmgtorch.control.controller import Controller
+from lmgtorch.data.collect import collect
+from lmgtorch.data.transitions import Transitions
+from lmgtorch.errors import FileError, InputError, LmgError, SolveError, TooLargeError
+from lmgtorch.evaluation.evaluate import evaluate
+from lmgtorch.evaluation.trial import Trial
+from lmgtorch.runs.stored import load
+from lmgtorch.solver.solve import solve
+from lmgtorch.space import Angle, Gaussian, Range, Space
+from lmgtorch.task import Task
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Angle",
+    "Controller",
+    "FileError",
+    "Gaussian",
+    "InputError",
+    "LmgError",
+    "Range",
+    "SolveError",
+    "Space",
+    "Task",
+    "TooLargeError",
+    "Transitions",
+    "Trial",
+    "collect",
+    "dynamics",
+    "evaluate",
+    "load",
+    "plants",
+    "solve",
+]

@@ -1,0 +1,79 @@
+"""Run one Hydra job in its own folder, and turn lmgtorch's errors into messages."""
+
+import json
+import os
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch
+from hydra.core.hydra_config import HydraConfig
+from hydra.types import RunMode
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+import lmgtorch
+from lmgtorch import checks
+from lmgtorch.errors import InputError, LmgError
+from lmgtorch.pipeline.build import Settings
+from lmgtorch.report.progress import Progress
+from lmgtorch.runs.folder import REPORT, STAGING, Kind, OutputFolder
+
+Work = Callable[[Settings, Path, Progress], str]
+
+
+def run_job(config: DictConfig, kind: Kind, work: Work) -> None:
+    hydra = HydraConfig.get()
+    path, in_sweep = Path(hydra.runtime.output_dir), hydra.mode == RunMode.MULTIRUN
+    progress = Progress()
+    record: dict[str, Any] = {"versions": {"lmgtorch": lmgtorch.__version__, "torch": str(torch.__version__)}}
+    if in_sweep:
+        record["in_sweep"] = Path(os.path.relpath(path, Path(hydra.runtime.cwd, hydra.sweep.dir))).as_posix()
+    try:
+        folder = OutputFolder(path, kind, record, overwrite=wants_overwrite(config), trains=kind == "run")
+        with folder.writing() as destination:
+            settings = _plain_settings(config)
+            folder.record.update(config=settings, seconds=progress.seconds)
+            summary = work(settings, destination, progress)
+    except (LmgError, OSError) as error:
+        print_error(error)
+        if in_sweep:
+            return  # exiting would abort the other jobs; the sweep reports the failure at its end
+        sys.exit(1)
+    final = Path(*(part for part in path.parts if part != STAGING))
+    shown = final.relative_to(Path.cwd()) if final.is_relative_to(Path.cwd()) else final
+    print(f"\n{summary}\n\nFiles:  {shown}\nReport: {shown / REPORT}", flush=True)
+
+
+def wants_overwrite(config: DictConfig) -> bool:
+    if not isinstance(config.overwrite, bool):  # "no" would count as true
+        raise InputError(f"overwrite must be true or false, not {config.overwrite!r}")
+    return config.overwrite
+
+
+def print_error(error: object) -> None:
+    print(f"Error: {error}", file=sys.stderr, flush=True)
+
+
+def _plain_settings(config: DictConfig) -> dict[str, Any]:
+    """The resolved configuration, exactly as JSON will hold it."""
+    try:
+        resolved = OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
+    except OmegaConfBaseException as error:
+        raise InputError(f"cannot resolve {error.full_key}: {str(error).splitlines()[0]}") from error
+    settings: dict[str, Any] = json.loads(json.dumps(resolved))
+    del settings["overwrite"]
+    _require_finite(settings, ())
+    return settings
+
+
+def _require_finite(value: object, keys: tuple[str, ...]) -> None:
+    if isinstance(value, dict):
+        for key, entry in value.items():
+            _require_finite(entry, (*keys, key))
+    elif isinstance(value, list):
+        for entry in value:
+            _require_finite(entry, keys)
+    elif isinstance(value, float):
+        checks.finite(".".join(keys), value)

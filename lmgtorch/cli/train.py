@@ -1,0 +1,14 @@
+"""`lmgtorch-train`, and `train.py` in a checkout."""
+
+import hydra
+from omegaconf import DictConfig
+
+from lmgtorch.cli.job import run_job
+from lmgtorch.pipeline.training import train
+
+
+def job(config: DictConfig) -> None:
+    run_job(config, "run", train)
+
+
+main = hydra.main(config_path="pkg://lmgtorch.conf", config_name="train", version_base="1.3")(job)

@@ -1,0 +1,1 @@
+"""What spans the steps, from plain settings to a folder of results."""

@@ -1,0 +1,1 @@
+"""Figures, the HTML page, TensorBoard and the terminal."""

@@ -1,0 +1,55 @@
+"""What TensorBoard shows."""
+
+import io
+import json
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+
+from matplotlib.image import imread
+from torch.utils.tensorboard import SummaryWriter
+
+from lmgtorch.dynamics import FitStep
+from lmgtorch.evaluation.evaluate import Outcome
+from lmgtorch.report.figures import Picture
+from lmgtorch.solver.solution import SolverStep
+
+
+class Board:
+    def __init__(self, folder: Path) -> None:
+        self._writer = SummaryWriter(str(folder), flush_secs=2)
+
+    def fit_step(self, step: FitStep) -> None:
+        self._writer.add_scalar("model/training_loss", step.training_loss, step.step)
+        self._writer.add_scalar("model/held_out_loss", step.held_out_loss, step.step)
+
+    def held_out_error(self, errors: Mapping[str, float]) -> None:
+        for name, error in errors.items():
+            self._writer.add_scalar(f"model/held_out_rmse/{name}", error, 0)
+
+    def solver_step(self, step: SolverStep) -> None:
+        self._writer.add_scalar("solver/residual", step.residual, step.step)
+
+    def results(self, settings: Mapping[str, object], outcomes: Sequence[Outcome], pictures: Iterable[Picture]) -> None:
+        """The pictures, the hyperparameters, and the metrics with one step for each plant in turn."""
+        for picture in pictures:
+            self._writer.add_image(picture.tag, imread(io.BytesIO(picture.png))[..., :3], 0, dataformats="HWC")
+        first, *others = (
+            {f"evaluation/{name}": estimate.mean for name, estimate in outcome.metrics().items() if estimate}
+            for outcome in outcomes
+        )
+        # "." keeps them in this run; the default makes a stray sub-run.
+        self._writer.add_hparams(dict(_flatten(settings)), first, run_name=".", global_step=0)
+        for step, means in enumerate(others, start=1):
+            for tag, mean in means.items():
+                self._writer.add_scalar(tag, mean, step)
+
+    def close(self) -> None:
+        self._writer.close()
+
+
+def _flatten(settings: Mapping[str, object], prefix: str = "") -> Iterator[tuple[str, object]]:
+    for key, value in settings.items():
+        if isinstance(value, Mapping):
+            yield from _flatten(value, f"{prefix}{key}.")
+        elif value is not None:
+            yield f"{prefix}{key}", value if isinstance(value, int | float | str) else json.dumps(value)

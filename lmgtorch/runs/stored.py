@@ -1,0 +1,43 @@
+"""Open what a finished run stored."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from lmgtorch.control.controller import Controller
+from lmgtorch.control.file import read_controller
+from lmgtorch.dynamics.frozen import Model
+from lmgtorch.errors import FileError
+from lmgtorch.runs.folder import CONTROLLER, members, read_record
+
+
+def load(path: str | os.PathLike[str], *, model: Model | None = None) -> Controller:
+    """A saved controller, on the CPU, from its file or its run's folder. No code from the file is run.
+
+    Args:
+        model: Needed if the controller was solved on your own module or function. A copy of a module
+            gets the stored weights, and either kind is checked against stored outputs.
+    """
+    location = Path(path).expanduser()
+    if location.is_dir():
+        run_settings(location)
+        location /= CONTROLLER
+    return read_controller(location, model)
+
+
+def run_settings(folder: Path) -> dict[str, Any]:
+    """The resolved configuration of a finished run, as plain data."""
+    if (folder / "sweep.json").is_file():
+        example = next(iter(members(folder)), folder / "0")
+        raise FileError(f"{folder} holds a sweep; name one of its runs, such as {example}")
+    if not (folder / "run.json").is_file():
+        raise FileError(
+            f"{folder} is not a run's folder: {'it has no run.json' if folder.exists() else 'it does not exist'}"
+        )
+    record = read_record(folder / "run.json")
+    if record.get("status") != "finished":
+        reason = f"failed ({record.get('error')})" if record.get("status") == "failed" else "is unfinished"
+        raise FileError(f"the run in {folder} {reason}; train it again")
+    if not isinstance(record.get("config"), dict):
+        raise FileError(f"{folder / 'run.json'} is damaged: it holds no configuration")
+    return dict(record["config"])

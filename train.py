@@ -1,0 +1,15 @@
+"""Learn a model, solve the game, and write a controller with its report. `--help` lists the settings."""
+
+import hydra
+from omegaconf import DictConfig
+
+from lmgtorch.cli.train import job
+
+
+@hydra.main(config_path="conf", config_name="train", version_base="1.3")
+def main(config: DictConfig) -> None:
+    job(config)
+
+
+if __name__ == "__main__":
+    main()
