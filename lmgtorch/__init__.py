@@ -5,7 +5,7 @@ from lmgtorch.control.controller import Controller
 from lmgtorch.data.collect import collect
 from lmgtorch.data.transitions import Transitions
 from lmgtorch.errors import FileError, InputError, LmgError, SolveError, TooLargeError
-from lmgtorch.evaluation.evaluate import evaluate
+from lmgtorch.evaluation.evaluate import Outcome, evaluate
 from lmgtorch.evaluation.trial import Trial
 from lmgtorch.runs.stored import load
 from lmgtorch.solver.solve import solve
@@ -21,6 +21,7 @@ __all__ = [
     "Gaussian",
     "InputError",
     "LmgError",
+    "Outcome",
     "Range",
     "SolveError",
     "Space",

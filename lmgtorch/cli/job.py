@@ -41,6 +41,9 @@ def run_job(config: DictConfig, kind: Kind, work: Work) -> None:
         if in_sweep:
             return  # exiting would abort the other jobs; the sweep reports the failure at its end
         sys.exit(1)
+    except KeyboardInterrupt:
+        print_error("interrupted")
+        sys.exit(130)
     final = Path(*(part for part in path.parts if part != STAGING))
     shown = final.relative_to(Path.cwd()) if final.is_relative_to(Path.cwd()) else final
     print(f"\n{summary}\n\nFiles:  {shown}\nReport: {shown / REPORT}", flush=True)

@@ -1,6 +1,7 @@
 """The baseline for unbounded actions: x′ = f(x, 0) + B(x)·σ·√Δt·ξ, with B = ∂f/∂u / Δt and ξ standard normal.
 
-The expectation over ξ is taken by Gauss–Hermite quadrature, and the control is Eq. 12.
+The expectation over ξ is taken by Gauss–Hermite quadrature, and the control is Eq. 12. With a goal v has a
+jump, which that rule's few central nodes turn into ripples, so the nodes are then evenly spaced.
 """
 
 import math
@@ -20,6 +21,7 @@ from lmgtorch.task import System
 
 # Quadrature nodes for each action, by the number of actions.
 _DEFAULT_NODES = {1: 9, 2: 5}
+_FEWEST_EVEN_NODES = 9
 # Of the baseline action's standard deviation: small enough for a derivative, large enough for a float32 model.
 _DIFFERENCE_STEP = 0.01
 
@@ -27,8 +29,8 @@ _DIFFERENCE_STEP = 0.01
 class GaussianBaseline(Baseline):
     name = "gaussian"
 
-    def __init__(self, system: System, nodes: int | None = None) -> None:
-        self.system = system
+    def __init__(self, system: System, nodes: int | None = None, even: bool = False) -> None:
+        self.system, self.even = system, even
         self.nodes = checks.whole("nodes", nodes or _DEFAULT_NODES.get(len(system.action), 3), least=2)
 
     @property
@@ -36,10 +38,10 @@ class GaussianBaseline(Baseline):
         return int(self.nodes ** len(self.system.action))
 
     def refined(self) -> "GaussianBaseline":
-        return GaussianBaseline(self.system, 2 * self.nodes - 1)
+        return GaussianBaseline(self.system, 2 * self.nodes - 1, self.even)
 
     def successors(self, model: Model, x: Tensor) -> Successors:
-        points, log_weights = (tensor.to(x) for tensor in _hermite_rule(self.nodes, len(self.system.action)))
+        points, log_weights = (tensor.to(x) for tensor in _rule(self.nodes, len(self.system.action), self.even))
         noise = points * self._sigma(x) * math.sqrt(self.system.dt)
         drift = model(x, x.new_zeros(len(x), len(self.system.action)))
         return Successors(drift[:, None] + noise @ self.input_gain(model, x), log_weights)
@@ -59,7 +61,7 @@ class GaussianBaseline(Baseline):
         return self.system.state.wrap(ahead - behind) / (2 * self.system.dt * step[:, None])
 
     def arguments(self) -> dict[str, Any]:
-        return {"nodes": self.nodes}
+        return {"nodes": self.nodes, "even": self.even}
 
     def _slope(self, model: Model, basis: Basis, weights: Tensor, x: Tensor) -> Tensor:
         """B(x)ᵀ∇v(x)."""
@@ -70,11 +72,24 @@ class GaussianBaseline(Baseline):
 
 
 @cache
-def _hermite_rule(nodes: int, dimensions: int) -> tuple[Tensor, Tensor]:
+def _rule(nodes: int, dimensions: int, even: bool) -> tuple[Tensor, Tensor]:
     """Points and log-weights for the mean under a standard normal."""
+    line, log_weights = _trapezoid(nodes) if even and nodes >= _FEWEST_EVEN_NODES else _hermite(nodes)
+    index = torch.cartesian_prod(*[torch.arange(nodes)] * dimensions).reshape(-1, dimensions)
+    return line[index], log_weights.log_softmax(0)[index].sum(-1)
+
+
+def _trapezoid(nodes: int) -> tuple[Tensor, Tensor]:
+    reach = 1.4 + math.log2(nodes - 1)  # a finer rule also reaches further, so that a strong tilt shows
+    line = torch.linspace(-reach, reach, nodes, dtype=torch.float64)
+    return line, -(line**2) / 2
+
+
+def _hermite(nodes: int) -> tuple[Tensor, Tensor]:
     off_diagonal = torch.arange(1, nodes, dtype=torch.float64).sqrt()
     line = torch.linalg.eigvalsh(off_diagonal.diag(1) + off_diagonal.diag(-1))
     # The weights come from the polynomial, because eigenvectors lose the tiny outer ones, which a strong tilt needs.
-    log_weights = (-2 * torch.special.hermite_polynomial_he(line, nodes - 1).abs().log()).log_softmax(0)
-    index = torch.cartesian_prod(*[torch.arange(nodes)] * dimensions).reshape(-1, dimensions)
-    return line[index], log_weights[index].sum(-1)
+    previous, polynomial = torch.zeros_like(line), torch.ones_like(line)
+    for degree in range(1, nodes):
+        previous, polynomial = polynomial, (line * polynomial - math.sqrt(degree - 1) * previous) / math.sqrt(degree)
+    return line, -2 * polynomial.abs().log()

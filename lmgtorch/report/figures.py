@@ -36,7 +36,12 @@ def model_loss(steps: Sequence[FitStep]) -> Picture:
     numbers = [step.step for step in steps]
     axes.plot(numbers, [step.training_loss for step in steps], ".-", label="training")
     axes.plot(numbers, [step.held_out_loss for step in steps], ".-", label="held out")
-    axes.set(xlabel="training step, or candidate tried", ylabel="loss", yscale="log")
+    axes.set(xlabel="training step, or candidate tried", ylabel="loss")
+    losses = [loss for step in steps for loss in (step.training_loss, step.held_out_loss)]
+    if max(losses) > 10 * min(losses) > 0:
+        axes.set_yscale("log")
+    else:  # from zero, so that differences in the fifth digit look as small as they are
+        axes.set_ylim(0, 1.2 * max(losses) or 1)
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     axes.legend()
     return _picture("model/fit", "Model loss: mean squared error over the variance of the change of state.", figure)
@@ -79,7 +84,7 @@ def trajectories(system: System, outcomes: Sequence[Outcome]) -> Picture:
     figure, panels = _panels(len(names), width=3.7)
     for index in np.unique(np.linspace(0, len(outcomes) - 1, _MOST_TRAJECTORIES).round().astype(int)):
         states, actions = outcomes[index].trajectory
-        series = [*_without_jumps(system.state, states).T, *actions.numpy().T]
+        series = [*_without_jumps(system.state, _off_the_seam(system.state, states)).T, *actions.numpy().T]
         for axes, values in zip(panels, series, strict=True):
             axes.plot(
                 np.arange(len(values)) * system.dt, values, linewidth=1.2, label=_label(outcomes[index].parameters)
@@ -132,11 +137,18 @@ def _draw_map(axes: Axes, space: Space, values: Tensor, name: str, trajectory: T
         xlim=(space.axes[0].low, space.axes[0].high),
         ylim=(space.axes[1].low, space.axes[1].high),
     )
-    path, colour = trajectory.states[:, :2], "black" if signed else "white"
+    path, colour = _off_the_seam(space, trajectory.states[:, :2]), "black" if signed else "white"
     axes.plot(*_without_jumps(space, path).T, color=colour, linewidth=1.2)
     for end, marker, size in ((path[0], "o", 7), (path[-1], "*", 13)):
         inside = bool(space.contains(end))
         axes.plot(*end.numpy(), marker, markersize=size, color="white", markeredgecolor="black", clip_on=not inside)
+
+
+def _off_the_seam(space: Space, states: Tensor) -> Tensor:
+    """The states, with a start at ±π put on the side that the episode leaves from."""
+    on_seam = (space.bounds(states).periodic & (states.abs() > np.pi - 1e-9)).cumprod(0).bool()
+    first_off = states.gather(0, on_seam.sum(0, keepdim=True).clamp(max=len(states) - 1))
+    return torch.where(on_seam, np.pi * first_off.sign(), states)
 
 
 def _without_jumps(space: Space, states: Tensor) -> np.ndarray:

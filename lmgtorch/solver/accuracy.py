@@ -33,26 +33,27 @@ def measure(problem: Problem, solution: Solution, coarser: Solution | None) -> A
     basis, baseline, weights, average_cost = solution
     probes = problem.task.state.scatter(_PROBES, problem.device)
     probes = probes[~problem.task.in_goal(probes)]
-    as_solved, finer = (
-        Backup(problem, basis, rule, probes, reused=False)(weights) for rule in (baseline, baseline.refined())
-    )
+    backups = [Backup(problem, basis, rule, probes, reused=False) for rule in (baseline, baseline.refined())]
+    as_solved, finer = (backup(weights) for backup in backups)
     value = solution.value(probes)
-    residual = finer - average_cost - value
+    residual, quadrature = finer - average_cost - value, finer - as_solved
     if problem.task.goal is None:
-        return Accuracy(problem.relative_rms(residual), problem.relative_rms(finer - as_solved), 0.0)
-    # v jumps at a goal's edge, so the residual there is large on any grid. The median looks past the edge,
-    # and what the edge costs in accuracy shows in how v changes with the grid.
+        return Accuracy(problem.relative_rms(residual), problem.relative_rms(quadrature), 0.0)
+    # v jumps at a goal's edge, so the residual near it is large on any grid. It is judged away from the edge,
+    # and what the edge costs in accuracy shows in how v differs from a coarser solve.
+    away = backups[1].exit_probability() < 1e-4
+    medians = [
+        float(part[away].abs().median()) / problem.cost_scale if away.any() else 0.0 for part in (residual, quadrature)
+    ]
     shift = float("inf") if coarser is None else float((value - coarser.value(probes)).norm() / value.norm())
-    return Accuracy(_median(problem, residual), _median(problem, finer - as_solved), shift)
+    return Accuracy(medians[0], medians[1], shift)
 
 
-def _median(problem: Problem, residual: Tensor) -> float:
-    return float(residual.abs().median()) / problem.cost_scale
-
-
-def complaint(accuracy: Accuracy, solution: Solution) -> str:
+def complaint(problem: Problem, accuracy: Accuracy, solution: Solution) -> str:
     finer = [round(1.5 * count) for count in solution.basis.resolution]
     advice = f"Raise the resolution (try {finer}) or the temperature, or narrow the ranges"
+    if problem.task.goal is not None:
+        advice += ". Check that the goal can be reached from everywhere, and that it spans several nodes"
     if accuracy.quadrature > LIMIT:
         return (
             f"the baseline's {solution.baseline.successor_count} successors cannot represent a control this strong: "
@@ -61,9 +62,7 @@ def complaint(accuracy: Accuracy, solution: Solution) -> str:
         )
     if accuracy.residual <= LIMIT:
         moved = f"v moves by {accuracy.shift:.0%} from" if accuracy.shift < float("inf") else "it cannot be solved on"
-        return (
-            f"a {solution.basis} basis does not resolve the goal: {moved} a coarser grid. {advice}, or widen the goal"
-        )
+        return f"a {solution.basis} basis does not resolve the goal: {moved} a coarser grid. {advice}"
     return (
         f"the residual between the collocation states of a {solution.basis} basis is {accuracy.residual:.0%} of the "
         f"largest one-step cost, and {LIMIT:.0%} is the limit. {advice}"

@@ -45,6 +45,10 @@ class Backup:
         soft = [self.game.soft_expectation(_outcomes(chunk, weights), chunk.log_weights) for chunk in self._chunks]
         return self.cost + torch.cat(soft)
 
+    def exit_probability(self) -> Float[Tensor, " n"]:
+        """The baseline's chance of stepping into the goal."""
+        return torch.cat([((chunk.carries == 0) * chunk.log_weights.exp()).sum(-1) for chunk in self._chunks])
+
     def derivative(self, weights: Tensor) -> LinearMap:
         """The change of T v for a change of the weights: an expectation under the Eq. 9 chain."""
         chains = [

@@ -10,7 +10,8 @@ from lmgtorch.solver import accuracy
 from lmgtorch.solver.accuracy import Accuracy
 from lmgtorch.solver.solution import Problem, Solution, ValueFunction
 
-_MOST_SUCCESSORS = 130
+_MOST_SUCCESSORS_A_NODE = 300
+_MOST_SUCCESSORS = 1_500_000
 
 
 def refine(
@@ -25,6 +26,7 @@ def refine(
     if problem.task.goal is not None:
         with suppress(SolveError):  # without it the accuracy check fails, and says so
             coarser = solve_on(bases[0].coarser(), baseline, start)
+        baseline = baseline.refined()
     while True:
         try:
             solution = solve_on(bases[0], baseline, start)
@@ -38,11 +40,15 @@ def refine(
         measured, start = accuracy.measure(problem, solution, coarser), solution.value
         if measured.within(accuracy.LIMIT):
             acceptable = solution, measured
-        if measured.quadrature > accuracy.QUADRATURE_TARGET and baseline.refined().successor_count <= _MOST_SUCCESSORS:
+        if measured.quadrature > accuracy.QUADRATURE_TARGET and _affordable(bases[0], baseline.refined()):
             baseline = baseline.refined()
         elif not measured.within(accuracy.TARGET) and len(bases) > 1:
             bases, coarser = bases[1:], solution
         elif measured.within(accuracy.LIMIT):
             return solution, measured
         else:
-            raise SolveError(accuracy.complaint(measured, solution))
+            raise SolveError(accuracy.complaint(problem, measured, solution))
+
+
+def _affordable(basis: Basis, baseline: Baseline) -> bool:
+    return baseline.successor_count <= min(_MOST_SUCCESSORS_A_NODE, _MOST_SUCCESSORS / basis.node_count)

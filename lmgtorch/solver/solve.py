@@ -113,7 +113,7 @@ def plan(
     method = METHODS[solver]
     resolutions = method.basis.default_resolutions(task.state) if resolution is None else [resolution]
     bases = [method.basis(task.state, counts) for counts in resolutions]
-    baseline = GaussianBaseline(task.system)
+    baseline = GaussianBaseline(task.system, even=task.goal is not None)
     _require_memory(method, bases[0], baseline, device)
     return method, bases, baseline
 

@@ -16,6 +16,7 @@ from lmgtorch.solver.solution import Problem
 _STARTS = 32
 _STEPS = 300
 _TAIL = 60
+_RUNAWAY = 20  # widths of the range
 # Per step. Slower growth than this cannot be told from the drift of a state that the cost ignores.
 _TOLERATED_GROWTH = 1.001
 _TOO_STRONG = "Its gain is too high for this dt: raise the temperature, lower alpha, or shorten dt"
@@ -70,12 +71,13 @@ def _check_rest_point(problem: Problem, movement: ClosedLoop, cheapest: Tensor, 
 def _check_trajectories(problem: Problem, movement: ClosedLoop, x: Tensor, widths: Tensor) -> None:
     """Most trajectories must neither run away nor end up swinging back and forth at every step."""
     starts, moves = x, []
-    escaped = arrived = problem.task.in_goal(x) & False
+    escaped = leaps = arrived = x.new_zeros(len(x), dtype=torch.bool)
     for _ in range(_STEPS):
-        move = movement(x)
-        escaped = escaped | (~arrived & ~((problem.task.state.wrap(x + move - starts) / widths).abs().amax(-1) < 20))
-        move = torch.where((escaped | arrived)[:, None], 0, move)
-        x = x + move
+        move = movement(x).masked_fill((escaped | arrived)[:, None], 0)
+        leaps = leaps | ((move / widths).abs().amax(-1) > 1)
+        distance = (problem.task.state.wrap(x + move - starts) / widths).abs().amax(-1)
+        escaped = escaped | leaps | ~(distance < _RUNAWAY)
+        x = x + move.masked_fill(escaped[:, None], 0)
         arrived = arrived | problem.task.in_goal(x)
         moves.append(move / widths)
     path = torch.stack(moves)
@@ -83,13 +85,9 @@ def _check_trajectories(problem: Problem, movement: ClosedLoop, x: Tensor, width
     earlier, later = path[-2 * _TAIL :].norm(dim=-1).unflatten(0, (2, _TAIL)).mean(1)
     chatters = (reverses[-_TAIL:].double().mean(0) > 0.6) & (later > 1e-5) & (later > 0.8 * earlier)
     if (escaped | chatters).sum() > _STARTS / 2:
-        overshoots = (chatters | (reverses.sum(0) > 2)).sum() > _STARTS / 2
-        symptom = (
-            "the action swings back and forth at every step"
-            if chatters.sum() > escaped.sum()
-            else "the state runs away"
-        )
-        raise _unstable(symptom, _TOO_STRONG if overshoots else f"{_TOO_WEAK}; or widen the ranges")
+        if (leaps | chatters).sum() > _STARTS / 4:
+            raise _unstable("it overshoots at every step", _TOO_STRONG)
+        raise _unstable("the state runs away", f"{_TOO_WEAK}; or widen the ranges")
 
 
 def _unstable(symptom: str, advice: str) -> SolveError:
