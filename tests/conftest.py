@@ -1,0 +1,27 @@
+import functools
+
+import pytest
+from hypothesis import settings
+from problems import PENDULUM, pendulum_model
+
+import lmgtorch as lmg
+
+settings.register_profile("repeatable", derandomize=True, deadline=None, database=None)
+settings.load_profile("repeatable")
+
+
+@pytest.fixture(scope="session")
+def exact_controller():
+    """From α to the pendulum's controller on its exact model."""
+    return functools.cache(lambda alpha: lmg.solve(PENDULUM, pendulum_model, alpha))
+
+
+@pytest.fixture(scope="session")
+def pendulum_data():
+    return lmg.collect(PENDULUM, lmg.plants.PaperPendulum(), 100_000, seed=3)
+
+
+@pytest.fixture(scope="session")
+def pendulum_models(pendulum_data):
+    """From a name to that model, fitted."""
+    return functools.cache(lambda name: lmg.dynamics.LEARNED[name](PENDULUM).fit(pendulum_data))

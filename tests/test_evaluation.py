@@ -1,0 +1,71 @@
+from dataclasses import dataclass
+
+import numpy as np
+import pytest
+import torch
+from problems import PENDULUM, leaky_tank, upright
+from scipy import stats
+
+import lmgtorch as lmg
+from lmgtorch.evaluation.intervals import mean_of, rate_of
+
+TANK = leaky_tank()
+
+
+@dataclass
+class Tank(lmg.plants.Simulator):
+    keep: float = 0.95
+
+    def dynamics(self, x, u):
+        return self.keep * x + 0.05 * u
+
+    def start(self, episodes, generator):
+        return torch.ones(episodes, 1)
+
+
+def test_metrics_match_the_closed_form_of_a_linear_loop():
+    controller = lmg.solve(TANK.task, TANK.model, 0.5)
+    trial = lmg.Trial(lambda x: x[..., 0].abs() < 0.1, steps=2000, episodes=3)
+    settles, explodes = lmg.evaluate(controller, TANK.task, Tank(), trial, vary={"keep": [0.95, 3]})
+    gain = 0.25 / 0.2 * TANK.riccati(0.5)[0].item()
+    path = (0.95 - 0.05 * gain) ** np.arange(100)
+    path = path[path >= 0.1]
+    expected = [1, 0.05 * len(path), 0.05 * (path**2).sum(), 0.05 * ((gain * path) ** 2).sum()]
+    assert [estimate.mean for estimate in settles.metrics().values()] == pytest.approx(expected, rel=1e-3)
+    assert (explodes.success_rate.mean, explodes.arrival_time) == (0, None)
+    assert np.isfinite([*explodes.cost, *explodes.control_effort]).all()
+
+
+def test_arrival_times_match_the_table_as_the_mass_grows(exact_controller):
+    plant, trial = lmg.plants.PaperPendulum(), lmg.Trial(upright, steps=10_000)
+    outcomes = lmg.evaluate(exact_controller(0.75), PENDULUM, plant, trial, vary={"mass": np.array([1, 1.5, 2, 2.5])})
+    assert [outcome.arrival_time.mean for outcome in outcomes] == pytest.approx([1.25, 1.30, 1.37, 1.44], rel=0.02)
+    assert plant.mass == 1
+
+
+@pytest.mark.parametrize(
+    ("vary", "message"),
+    [
+        ({"weight": [1]}, "no parameter 'weight'.*mass, length"),
+        ({"mass": []}, "no value"),
+        ({"mass": ["a"]}, "finite"),
+        ({"mass": [1, -1]}, "positive"),
+        ([1], "maps"),
+    ],
+)
+def test_a_bad_variation_is_named(exact_controller, vary, message):
+    with pytest.raises(lmg.InputError, match=message):
+        lmg.evaluate(exact_controller(0.75), PENDULUM, lmg.plants.PaperPendulum(), lmg.Trial(upright, 5), vary=vary)
+
+
+@pytest.mark.parametrize("successes", [0, 7, 50])
+def test_the_interval_of_a_rate_is_wilsons(successes):
+    expected = stats.binomtest(successes, 50).proportion_ci(method="wilson")
+    assert rate_of(torch.arange(50) < successes) == pytest.approx((successes / 50, *expected))
+
+
+def test_the_interval_of_a_mean_is_students():
+    samples = np.random.default_rng(0).normal(size=8)
+    assert mean_of(torch.tensor(samples)) == pytest.approx(
+        (samples.mean(), *stats.ttest_1samp(samples, 0).confidence_interval())
+    )

@@ -1,0 +1,134 @@
+"""What `solve` accepts, and what it refuses."""
+
+import dataclasses
+
+import numpy as np
+import pytest
+import torch
+from problems import PENDULUM, leaky_tank, linearised_pendulum, pendulum_model, upright
+from scipy.special import roots_hermitenorm
+
+import lmgtorch as lmg
+from lmgtorch.control.gaussian import GaussianBaseline
+from lmgtorch.solver import backup
+from lmgtorch.solver.gmres import gmres
+
+TANK = leaky_tank()
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"max_steps": 2}, "did not converge in 2 steps.*max_steps"),
+        ({"resolution": (12, 13)}, "residual between the collocation states.*Raise the resolution"),
+        ({"resolution": 11, "solver": "rbf"}, "residual between the collocation states"),
+        ({"resolution": 21, "solver": "paper"}, "z is not positive on .*solver=spline"),
+        ({"alpha": 1, "temperature": 0.01}, "unstable on its own model.*too high"),
+        ({"temperature": 10}, "unstable on its own model.*too low"),
+    ],
+)
+def test_an_answer_that_cannot_be_vouched_for_raises(options, message):
+    with pytest.raises(lmg.SolveError, match=message):
+        lmg.solve(PENDULUM, pendulum_model, **{"alpha": 0, **options})
+
+
+def test_eq_12_is_refused_where_the_riccati_gain_says_that_it_overshoots():
+    problem = linearised_pendulum()
+    gain = 16 / 0.1 * problem.b.T @ problem.riccati(0.99)[0]
+    assert np.abs(np.linalg.eigvals(problem.a - 0.01 * problem.b @ gain)).max() > 1
+    with pytest.raises(lmg.SolveError, match=r"unstable on its own model.*too high"):
+        lmg.solve(problem.task, problem.model, 0.99, resolution=97)
+
+
+def test_overshoot_is_refused_with_a_goal_too():
+    problem = linearised_pendulum(discount=0.99)
+    task = dataclasses.replace(problem.task, goal=lambda x: x[..., 0] > 1.8, temperature=0.01)
+    with pytest.raises(lmg.SolveError, match=r"unstable on its own model: it overshoots.*too high"):
+        lmg.solve(task, problem.model, 1, resolution=49)
+
+
+@pytest.mark.parametrize("nodes", [3, 9, 257])
+def test_quadrature_matches_scipy(nodes):
+    points, weights = roots_hermitenorm(nodes)
+    successors, log_weights = GaussianBaseline(TANK.task, nodes).successors(TANK.model, torch.zeros(1, 1).double())
+    np.testing.assert_allclose(successors.flatten(), 0.5 * 0.05**0.5 * points, atol=1e-10)
+    np.testing.assert_allclose(log_weights, np.log(weights / weights.sum()), atol=1e-8)
+
+
+def test_a_goal_that_the_grid_cannot_resolve_is_refused():
+    with pytest.raises(lmg.SolveError, match="does not resolve the goal"):
+        lmg.solve(dataclasses.replace(PENDULUM, goal=upright), pendulum_model, 1, resolution=(24, 25))
+
+
+def test_an_unreachable_goal_is_refused():
+    task = dataclasses.replace(TANK.task, cost=lambda x: 1 + 0 * x[..., 0], goal=lambda x: x[..., 0] > 2)
+    with pytest.raises(lmg.SolveError, match="goal can be reached"):
+        lmg.solve(task, lambda x, u: 0.5 * x + 0 * u, 0.5, resolution=33)
+
+
+@pytest.mark.parametrize(
+    ("changes", "model", "message"),
+    [
+        ({}, lambda x, u: x[..., 0], r"the model returned shape \(7,\).*expected \(7, 1\)"),
+        ({}, lambda x, u: (x + 2.99).log(), "the model returned a non-finite number"),
+        ({}, lambda x, u: x[..., 3], "the model failed"),
+        ({}, lmg.dynamics.NRBF(TANK.task), "not fitted"),
+        ({}, "nrbf", "must be a torch module or a function"),
+        ({"cost": lambda x: x**2}, TANK.model, "the cost returned shape"),
+        ({"cost": lambda x: x[..., 0].sqrt()}, TANK.model, "the cost returned a non-finite number"),
+        ({"cost": lambda x: 0 * x[..., 0]}, TANK.model, "same in every state"),
+        ({"goal": lambda x: x[..., 0] > 9}, TANK.model, "the goal covers no"),
+        ({"goal": lambda x: x[..., 0] > 2, "cost": lambda x: x[..., 0]}, TANK.model, "must not be negative"),
+    ],
+)
+def test_a_bad_model_or_cost_is_named(changes, model, message):
+    with pytest.raises(lmg.InputError, match=message):
+        lmg.solve(dataclasses.replace(TANK.task, **changes), model)
+
+
+@pytest.mark.parametrize("solver", ["spline", "rbf", "paper"])
+def test_a_problem_too_large_is_refused_before_the_model_is_called(solver):
+    with pytest.raises(lmg.TooLargeError, match="GB is free; lower the resolution"):
+        lmg.solve(PENDULUM, lambda x, u: pytest.fail("called"), resolution=(10**5, 10**5), solver=solver)
+
+
+def test_the_papers_solver_refuses_a_discount():
+    with pytest.raises(lmg.InputError, match="not linear in z"):
+        lmg.solve(dataclasses.replace(TANK.task, discount=0.9), TANK.model, solver="paper")
+
+
+def test_a_warm_start_reaches_the_same_answer_in_fewer_steps(exact_controller):
+    steps, cold = [], exact_controller(0)
+    warm = lmg.solve(PENDULUM, pendulum_model, 0, init=exact_controller(0.5), callback=steps.append)
+    assert len(steps) == warm.diagnostics.steps < cold.diagnostics.steps
+    x = PENDULUM.state.scatter(100)
+    torch.testing.assert_close(warm.value(x), cold.value(x), atol=1e-4, rtol=0)
+
+
+def test_an_offset_in_the_cost_moves_only_the_average_cost():
+    shifted = dataclasses.replace(TANK.task, cost=lambda x: TANK.task.cost(x) - 1000)
+    plain, moved = (lmg.solve(task, TANK.model) for task in (TANK.task, shifted))
+    assert moved.average_cost + 1000 == pytest.approx(plain.average_cost, rel=1e-4)
+    np.testing.assert_allclose(moved(TANK.inner_states), plain(TANK.inner_states), atol=1e-5)
+
+
+def test_the_answer_is_the_same_without_prepared_successors(monkeypatch):
+    prepared = lmg.solve(TANK.task, TANK.model)
+    monkeypatch.setattr(backup, "MOST_PREPARED_ENTRIES", 0)
+    torch.testing.assert_close(lmg.solve(TANK.task, TANK.model).weights, prepared.weights)
+
+
+def test_float32_and_in_place_models_give_the_same_controller():
+    matrix = torch.tensor([[0.95], [0.05]])
+    expected = lmg.solve(TANK.task, TANK.model)(TANK.inner_states)
+    for model in (lambda x, u: torch.cat([x, u], -1) @ matrix, lambda x, u: x.mul_(0.95).add_(0.05 * u)):
+        np.testing.assert_allclose(lmg.solve(TANK.task, model)(TANK.inner_states), expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("size", [1, 5, 300])
+def test_gmres_matches_a_direct_solve(size):
+    generator = torch.Generator().manual_seed(size)
+    matrix = torch.eye(size) + torch.randn(size, size, generator=generator, dtype=torch.float64) / (1.2 * size**0.5)
+    right_side = torch.randn(size, generator=generator, dtype=torch.float64)
+    solution, _ = gmres(matrix.mv, right_side, reduction=1e-11, cycles=5)
+    torch.testing.assert_close(solution, torch.linalg.solve(matrix, right_side))
