@@ -1,0 +1,49 @@
+"""What the benchmarks share: whole runs as a user starts them, and Markdown tables."""
+
+import json
+import os
+import platform
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+
+ROOT = Path(__file__).parents[1]
+
+
+class Run(NamedTuple):
+    folder: Path
+    seconds: float
+    gigabytes: float
+    metrics: dict[str, Any]
+
+
+def command(script: str, scratch: Path, *overrides: str) -> Run:
+    """Run `train.py` or `evaluate.py` in a new process, start-up included."""
+    folder, started = Path(tempfile.mkdtemp(dir=scratch)), time.perf_counter()
+    arguments = [sys.executable, str(ROOT / script), *overrides, f"hydra.run.dir={folder}"]
+    with subprocess.Popen(arguments, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True) as process:
+        messages = process.stderr.read() if process.stderr else ""
+        _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        raise RuntimeError(f"{' '.join(overrides)} failed:\n{messages}")
+    peak_bytes = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    return Run(
+        folder, time.perf_counter() - started, peak_bytes / 1e9, json.loads((folder / "metrics.json").read_text())
+    )
+
+
+def print_table(title: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    print(f"\n{title}\n\n| {' | '.join(header)} |\n|{'---|' * len(header)}")
+    for row in rows:
+        print(f"| {' | '.join(map(str, row))} |", flush=True)
+
+
+def print_machine() -> None:
+    versions = f"Python {platform.python_version()}, torch {torch.__version__}"
+    print(f"{platform.machine()}, {torch.get_num_threads()} threads, {versions}")
