@@ -6,8 +6,6 @@ quadrature than the solve used. All figures are fractions: of the largest one-st
 
 from typing import NamedTuple
 
-from torch import Tensor
-
 from lmgtorch.solver.backup import Backup
 from lmgtorch.solver.solution import Problem, Solution
 
