@@ -31,7 +31,11 @@ def plain_value_iteration(alpha: float) -> float:
     )
     successors = TASK.state.confine(torch.stack([EXACT(nodes, u) for u in pushes]))
     cells = (successors - nodes[0]).numpy() / TASK.state.spacing(counts) + [0, padding]
-    cost, exponent, weights = TASK.step_cost(nodes).numpy(), (alpha - 1) / TASK.temperature, weights / weights.sum()
+    cost, exponent, weights = (
+        TASK.step_cost(nodes).numpy(),
+        (alpha - 1) / (TASK.temperature or 1),
+        weights / weights.sum(),
+    )
     v, change = np.zeros_like(cost), cost
     while change.std() > 1e-6 * cost.max():
         padded = np.pad(v.reshape(counts), ((0, 0), (padding, padding)), mode="reflect", reflect_type="odd")
@@ -70,7 +74,9 @@ def learned_row(name: str, seeds: int) -> list[str]:
         for alpha in ALPHAS:
             outcomes[alpha] += lmg.evaluate(lmg.solve(TASK, model, alpha), TASK, SETUP.plant, SETUP.trial, seed=seed)
     times = [[result.arrival_time.mean for result in results if result.arrival_time] for results in outcomes.values()]
-    success = min(result.success_rate.mean for results in outcomes.values() for result in results)
+    success = min(
+        result.success_rate.mean for results in outcomes.values() for result in results if result.success_rate
+    )
     return [name, f"{success:.1%}", *(f"{min(row):.2f} to {max(row):.2f}" for row in times)]
 
 

@@ -7,8 +7,9 @@ run: null  # a finished run's folder
 vary: null  # plant parameters and their values, such as {mass:[1,1.5,2]}
 episodes: null  # null: as many as in training
 seed: null  # null: the run's
+trust: false  # allow the run to import its own Python code
 
 hydra:
   callbacks:
-    sweep_guard:
+    folder_guard:
       trains: false

@@ -13,7 +13,7 @@ hydra:
   job:
     chdir: false
   callbacks:
-    sweep_guard:
-      _target_: lmgtorch.cli.sweep.SweepGuard
+    folder_guard:
+      _target_: lmgtorch.cli.guard.FolderGuard
   help:
     app_name: lmgtorch-${hydra.job.config_name}

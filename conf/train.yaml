@@ -2,7 +2,7 @@ defaults:
   - outputs
   - _self_
   - model: nrbf
-  - solver: spline
+  - solver: auto
   - task: paper_pendulum  # last, so that a task can set the keys below
   - override hydra/job_logging: stdout
 
@@ -12,10 +12,11 @@ seed: 0
 device: cpu  # where the solver runs
 
 data:
-  steps: 10000  # real steps to collect, in all
-  episode_steps: 500
+  steps: 2000  # real steps to collect, in all
+  rounds: 1  # after the first, each round collects with the controller so far
+  episode_steps: null  # null: a tenth of a round's steps, but 20 to 500
 
 hydra:
   callbacks:
-    sweep_guard:
+    folder_guard:
       trains: true

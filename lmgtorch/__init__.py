@@ -7,15 +7,17 @@ from lmgtorch.data.transitions import Transitions
 from lmgtorch.errors import FileError, InputError, LmgError, SolveError, TooLargeError
 from lmgtorch.evaluation.evaluate import Outcome, evaluate
 from lmgtorch.evaluation.trial import Trial
+from lmgtorch.pipeline.learning import learn
 from lmgtorch.runs.stored import load
 from lmgtorch.solver.solve import solve
-from lmgtorch.space import Angle, Gaussian, Range, Space
+from lmgtorch.space import Angle, Choice, Gaussian, Range, Space
 from lmgtorch.task import Task
 
 __version__ = "0.1.0"
 
 __all__ = [
     "Angle",
+    "Choice",
     "Controller",
     "FileError",
     "Gaussian",
@@ -32,6 +34,7 @@ __all__ = [
     "collect",
     "dynamics",
     "evaluate",
+    "learn",
     "load",
     "plants",
     "solve",

@@ -35,6 +35,12 @@ def whole(name: str, value: object, *, least: int) -> int:
     return int(number)
 
 
+def flag(name: str, value: object) -> bool:
+    if not isinstance(value, bool):  # the text "no" would count as true
+        raise InputError(f"{name} must be true or false, not {value!r}")
+    return value
+
+
 def as_tensor(name: str, value: object) -> Tensor:
     """A tensor as it is; anything else as a float64 copy, whatever its strides or byte order."""
     if isinstance(value, Tensor):
@@ -69,9 +75,9 @@ def call_in_own_precision(name: str, function: Callable[..., object], *inputs: T
         try:
             # Copies, so that a function that works in place cannot move the caller's states.
             result = function(*(tensor.to(dtype, copy=True) for tensor in inputs))
-        except (RuntimeError, IndexError, TypeError) as error:
+        except (RuntimeError, IndexError, TypeError, ValueError, AttributeError) as error:
             failures.append(error)
         else:
             return as_tensor(f"the result of {name}", result), dtype
     given = " and ".join(str(tuple(tensor.shape)) for tensor in inputs)
-    raise InputError(f"{name} failed on tensors of shape {given}: {failures[0]}") from failures[0]
+    raise InputError(f"{name} failed on a batch: tensors of shape {given}: {failures[0]}") from failures[0]

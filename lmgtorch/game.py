@@ -1,6 +1,6 @@
 """The game's maths. With robustness α in [0, 1] and temperature λ > 0, every solver solves
 
-    v(x) + ρ = q(x) + S[γ·v(x′)],      S[y] = λ/(α−1) · log E[exp((α−1)·y/λ)],
+    v(x) + ρ = q(x) + S[r(u) + γ·v(x′)],      S[y] = λ/(α−1) · log E[exp((α−1)·y/λ)],
 
 where the expectation is over the baseline, and S is the plain mean at α = 1.
 Equation numbers are those of Kinjo, Uchibe and Doya (2017).
@@ -46,6 +46,12 @@ class Game:
         shortfall = (weights * scaled.expm1()).sum(-1)
         log_mean = torch.where(shortfall > -0.5, shortfall.log1p(), (log_weights + scaled).logsumexp(-1))
         return best.squeeze(-1) + log_mean / self.exponent
+
+    def control_tilt(
+        self, outcomes: Float[Tensor, "*batch k"], log_weights: Float[Tensor, "*#batch k"]
+    ) -> Float[Tensor, "*batch k"]:
+        """The baseline as the controller alone tilts it (Eq. 8), whatever α is."""
+        return torch.add(log_weights, outcomes, alpha=-1 / self.temperature).softmax(-1)
 
     def joint_tilt(
         self, outcomes: Float[Tensor, "*batch k"], log_weights: Float[Tensor, "*#batch k"]

@@ -1,6 +1,8 @@
 """The device that does the work, and how much it can hold."""
 
+from collections.abc import Callable
 from pathlib import Path
+from typing import Generic, TypeVar
 
 import psutil
 import torch
@@ -9,6 +11,8 @@ from lmgtorch.errors import InputError, TooLargeError
 
 _CONTAINER_LIMITS = (Path("/sys/fs/cgroup/memory.max"), Path("/sys/fs/cgroup/memory/memory.limit_in_bytes"))
 CPU = torch.device("cpu")
+
+Constants = TypeVar("Constants")
 
 
 def usable_device(name: str | torch.device) -> torch.device:
@@ -36,3 +40,18 @@ def require_memory(needed: int, what: str, advice: str, device: torch.device = C
     free = free_bytes(device)
     if needed > free:
         raise TooLargeError(f"{what} needs about {needed / 1e9:,.1f} GB, and {free / 1e9:,.1f} GB is free; {advice}")
+
+
+class PerDevice(Generic[Constants]):
+    """Constant tensors, made once for each dtype and device. A control step is too short to make them anew."""
+
+    def __init__(self, make: Callable[[torch.Tensor], Constants]) -> None:
+        self._make = make
+        self._made: dict[tuple[torch.dtype, torch.device], Constants] = {}
+
+    def __call__(self, like: torch.Tensor) -> Constants:
+        key = (like.dtype, like.device)
+        if key not in self._made:
+            with torch.inference_mode(False):  # or autograd could never use them
+                self._made[key] = self._make(torch.empty(0, dtype=like.dtype, device=like.device))
+        return self._made[key]

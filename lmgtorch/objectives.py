@@ -1,7 +1,12 @@
-"""Costs and goal regions that a task's YAML can name. Each measures from a target, the short way round for angles."""
+"""Costs and regions that a task's YAML can name. Axes that one does not mention do not count.
 
-from collections.abc import Mapping
+Distances are measured the short way round for angles.
+"""
 
+import math
+from collections.abc import Mapping, Sequence
+
+import torch
 from jaxtyping import Bool, Float
 from torch import Tensor
 
@@ -9,40 +14,101 @@ from lmgtorch import checks
 from lmgtorch.errors import InputError
 from lmgtorch.space import Space
 
+ByAxis = Mapping[str, float]
+
 
 class _Offset:
-    """The distance from a target along each axis, in units of a positive scale."""
+    """The distance from a target along each axis, in units of a scale."""
 
-    def __init__(self, state: Space, target: Mapping[str, float], scale_name: str, scale: Mapping[str, float]) -> None:
-        self.state, self.target, self.scale = state, state.point("target", target), state.point(scale_name, scale)
+    def __init__(self, space: Space, target: ByAxis | None, scale_name: str, scale: ByAxis) -> None:
+        self.space, self.scale = space, space.vector(scale_name, scale, others=math.inf)
+        self.target = (
+            space.vector("target", target, others=0) if target else torch.zeros(len(space), dtype=torch.float64)
+        )
         if (self.scale <= 0).any():
             raise InputError(f"every {scale_name} must be positive, not {dict(scale)}")
+        if unused := [name for name in target or {} if name not in scale]:
+            raise InputError(f"the target names {unused[0]}, which has no {scale_name}")
 
-    def __call__(self, x: Float[Tensor, "*batch state"]) -> Float[Tensor, "*batch state"]:
-        return self.state.wrap(x - self.target.to(x)) / self.scale.to(x)
+    def __call__(self, x: Float[Tensor, "*batch dim"]) -> Float[Tensor, "*batch dim"]:
+        return self.space.wrap(x - self.target.to(x)) / self.scale.to(x)
+
+
+class Quadratic:
+    """Σ weight·(x − target)². The target defaults to 0."""
+
+    def __init__(self, space: Space, weight: ByAxis, target: ByAxis | None = None) -> None:
+        self.weight = space.vector("weight", weight, others=0)
+        if (self.weight < 0).any():
+            raise InputError(f"no weight may be negative: {dict(weight)}")
+        self.offset = _Offset(space, target, "weight", dict.fromkeys(weight, 1))
+
+    def __call__(self, x: Float[Tensor, "*batch dim"]) -> Float[Tensor, "*batch"]:
+        return self.offset(x).square() @ self.weight.to(x)
+
+
+class Constant:
+    """The same cost for every step. With a goal, it asks for the quickest way there."""
+
+    def __init__(self, value: float) -> None:
+        self.value = checks.finite("a constant cost's value", value)
+
+    def __call__(self, x: Float[Tensor, "*batch dim"]) -> Float[Tensor, "*batch"]:
+        return x.new_full(x.shape[:-1], self.value)
 
 
 class GaussianWell:
     """The paper's cost (Eq. 14): rate·dt·(1 − exp(−Σ((x − target)/width)²))."""
 
-    def __init__(
-        self, state: Space, dt: float, target: Mapping[str, float], width: Mapping[str, float], rate: float
-    ) -> None:
-        self.offset, self.height = _Offset(state, target, "width", width), checks.positive("rate", rate) * dt
+    def __init__(self, space: Space, dt: float, width: ByAxis, rate: float, target: ByAxis | None = None) -> None:
+        self.offset, self.height = _Offset(space, target, "width", width), checks.positive("rate", rate) * dt
 
-    def __call__(self, x: Float[Tensor, "*batch state"]) -> Float[Tensor, "*batch"]:
+    def __call__(self, x: Float[Tensor, "*batch dim"]) -> Float[Tensor, "*batch"]:
         return -self.height * (-self.offset(x).square().sum(-1)).expm1()
 
 
 class Near:
     """True where every component is within its tolerance of the target."""
 
-    def __init__(self, state: Space, target: Mapping[str, float], tolerance: Mapping[str, float]) -> None:
-        self.offset = _Offset(state, target, "tolerance", tolerance)
+    def __init__(self, space: Space, tolerance: ByAxis, target: ByAxis | None = None) -> None:
+        self.offset = _Offset(space, target, "tolerance", tolerance)
 
-    def __call__(self, x: Float[Tensor, "*batch state"]) -> Bool[Tensor, "*batch"]:
+    def __call__(self, x: Float[Tensor, "*batch dim"]) -> Bool[Tensor, "*batch"]:
         return (self.offset(x).abs() < 1).all(-1)
 
 
-COSTS = {"gaussian_well": GaussianWell}
-REGIONS = {"near": Near}
+class Ball:
+    """True within a radius of the centre, over the axes that the centre names."""
+
+    def __init__(self, space: Space, centre: ByAxis, radius: float) -> None:
+        names = [space.names[index] for index in space.indices("centre", centre)]
+        self.offset = _Offset(space, centre, "radius", dict.fromkeys(names, radius))
+
+    def __call__(self, x: Float[Tensor, "*batch dim"]) -> Bool[Tensor, "*batch"]:
+        return self.offset(x).square().sum(-1) < 1
+
+
+class Box:
+    """True where each named component is in its `[low, high]`. A null end is open."""
+
+    def __init__(self, space: Space, bounds: Mapping[str, Sequence[float | None]]) -> None:
+        space.indices("bounds", bounds)
+        if not all(isinstance(ends, Sequence) and len(ends) == 2 for ends in bounds.values()):
+            raise InputError(f"each of a box's bounds must be [low, high], not {dict(bounds)}")
+        self.space = space
+        self.low, self.high = (
+            space.vector("bounds", given, others) if (given := _ends(bounds, end)) else torch.tensor(others)
+            for end, others in enumerate((-math.inf, math.inf))
+        )
+
+    def __call__(self, x: Float[Tensor, "*batch dim"]) -> Bool[Tensor, "*batch"]:
+        wrapped = self.space.wrap(x)
+        return ((wrapped >= self.low.to(x)) & (wrapped <= self.high.to(x))).all(-1)
+
+
+def _ends(bounds: Mapping[str, Sequence[float | None]], end: int) -> dict[str, float]:
+    return {name: value for name, ends in bounds.items() if (value := ends[end]) is not None}
+
+
+COSTS = {"quadratic": Quadratic, "constant": Constant, "gaussian_well": GaussianWell}
+REGIONS = {"near": Near, "ball": Ball, "box": Box}

@@ -6,11 +6,12 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
 import torch
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
 from lmgtorch import checks
 from lmgtorch.errors import InputError
+from lmgtorch.hardware import PerDevice
 
 
 @dataclass(frozen=True)
@@ -23,7 +24,7 @@ class Angle:
 
 @dataclass(frozen=True)
 class Range:
-    """An interval. Past a state's range, the value function keeps its value at the edge."""
+    """An interval. An action never leaves its range. Past a state's, v keeps its value at the edge."""
 
     low: float
     high: float
@@ -47,13 +48,40 @@ class Gaussian:
         object.__setattr__(self, "sigma", checks.positive("sigma", self.sigma))
 
 
-Axis = Angle | Range | Gaussian
+@dataclass(frozen=True, init=False)
+class Choice:
+    """An action that takes one of a few values: `Choice(-1, 0, 1)`."""
+
+    values: tuple[float, ...]
+
+    def __init__(self, *values: float) -> None:
+        object.__setattr__(self, "values", tuple(checks.finite("a choice", value) for value in values))
+        if len(values) < 2 or len(set(self.values)) < len(values):
+            raise InputError(f"a Choice needs two or more values that all differ, not {values}")
+
+    @property
+    def low(self) -> float:
+        return min(self.values)
+
+    @property
+    def high(self) -> float:
+        return max(self.values)
+
+
+Axis = Angle | Range | Gaussian | Choice
 
 
 class Bounds(NamedTuple):
     low: Tensor
     high: Tensor
     periodic: Tensor
+
+
+class _Constants(NamedTuple):
+    bounds: Bounds
+    half_turn: Tensor
+    frequency: Tensor
+    period: Tensor
 
 
 class Space:
@@ -64,12 +92,12 @@ class Space:
             raise InputError("a space needs at least one axis")
         for name, axis in axes.items():
             if not isinstance(axis, Axis):
-                raise InputError(f"axis {name!r} must be Angle(), Range(low, high) or Gaussian(sigma), not {axis!r}")
+                raise InputError(f"axis {name!r} must be an Angle, a Range, a Choice or a Gaussian, not {axis!r}")
         self.names = tuple(axes)
         self.axes = tuple(axes.values())
         self.angles = [index for index, axis in enumerate(self.axes) if isinstance(axis, Angle)]
         self.sigmas = [axis.sigma for axis in self.axes if isinstance(axis, Gaussian)]
-        self._bounds: dict[tuple[torch.dtype, torch.device], Bounds] = {}
+        self._constants_for = PerDevice(self._make_constants)
 
     def __len__(self) -> int:
         return len(self.axes)
@@ -85,35 +113,43 @@ class Space:
 
     def bounds(self, like: Tensor) -> Bounds:
         """The axes' ends, with the dtype and device of `like`."""
-        key = (like.dtype, like.device)
-        if key not in self._bounds:
-            self._bounds[key] = Bounds(
-                like.new_tensor([axis.low for axis in self.axes]),
-                like.new_tensor([axis.high for axis in self.axes]),
-                like.new_tensor([isinstance(axis, Angle) for axis in self.axes], dtype=torch.bool),
-            )
-        return self._bounds[key]
+        return self._constants_for(like).bounds
+
+    def _make_constants(self, like: Tensor) -> _Constants:
+        exact = torch.tensor([[axis.low, axis.high] for axis in self.axes], dtype=torch.float64)
+        ends = exact.to(like.dtype)
+        # Rounding to float32 must not widen a limit.
+        outside = (ends < exact[:, :1]) | (ends > exact[:, 1:])
+        is_range = torch.tensor([[isinstance(axis, Range)] for axis in self.axes])
+        ends = torch.where(outside & is_range, ends.nextafter(ends.flip(1)), ends).to(like.device)
+        periodic = like.new_tensor([isinstance(axis, Angle) for axis in self.axes], dtype=torch.bool)
+        bounds, turns = Bounds(ends[:, 0].clone(), ends[:, 1].clone(), periodic), periodic.to(like.dtype)
+        return _Constants(bounds, turns / 2, turns / math.tau, turns * math.tau)
 
     def wrap(self, x: Float[Tensor, "*batch dim"]) -> Float[Tensor, "*batch dim"]:
         """Bring angles into [−π, π). Applied to a difference of states, this gives the short way round."""
         if not self.angles:
             return x
-        return torch.where(self.bounds(x).periodic, (x + math.pi).remainder(math.tau) - math.pi, x)
+        _, half, frequency, period = self._constants_for(x)
+        return torch.addcmul(x, torch.addcmul(half, x, frequency).floor(), period, value=-1)
 
     def confine(self, x: Float[Tensor, "*batch dim"]) -> Float[Tensor, "*batch dim"]:
         """The nearest state inside the space."""
         low, high, _ = self.bounds(x)
         return self.wrap(x).clamp(low, high)
 
-    def contains(self, x: Float[Tensor, "*batch dim"]) -> Bool[Tensor, "*batch"]:
+    def contains(self, x: Float[Tensor, "*batch dim"], margin: float = 0.0) -> Bool[Tensor, "*batch"]:
+        """Whether each state is within the ranges, widened at each end by `margin` times their width."""
         low, high, periodic = self.bounds(x)
-        return (periodic | ((x >= low) & (x <= high))).all(-1)
+        slack = margin * (high - low)
+        return (periodic | ((x >= low - slack) & (x <= high + slack))).all(-1)
 
     def embed(self, x: Float[Tensor, "*batch dim"]) -> Float[Tensor, "*batch dim+angles"]:
         """Coordinates without a seam: each angle becomes its sine, and the cosines follow the other axes."""
         if not self.angles:
             return x
-        return torch.cat([torch.where(self.bounds(x).periodic, x.sin(), x), x[..., self.angles].cos()], dim=-1)
+        cosines = [x.narrow(-1, index, 1).cos() for index in self.angles]
+        return torch.cat([torch.where(self.bounds(x).periodic, x.sin(), x), *cosines], dim=-1)
 
     def grid(self, counts: Sequence[int], device: torch.device | None = None) -> Float[Tensor, "n dim"]:
         """Evenly spaced states, the last axis varying fastest. A range has a node at each end."""
@@ -122,6 +158,12 @@ class Space:
             for axis, step, count in zip(self.axes, self.spacing(counts), counts, strict=True)
         ]
         return torch.stack(torch.meshgrid(*lines, indexing="ij"), dim=-1).reshape(-1, len(self))
+
+    def nearest_node(self, counts: Sequence[int], x: Float[Tensor, "n dim"]) -> Int[Tensor, " n"]:
+        """The row of `grid(counts)` that is nearest to each state."""
+        steps = ((self.confine(x) - self.bounds(x).low) / x.new_tensor(self.spacing(counts))).round()
+        strides = x.new_tensor([math.prod(counts[axis + 1 :]) for axis in range(len(self))])
+        return (steps.remainder(x.new_tensor(counts)) * strides).long().sum(-1)
 
     def spacing(self, counts: Sequence[int]) -> list[float]:
         """The distance between neighbours in `grid(counts)`."""
@@ -137,11 +179,18 @@ class Space:
         low, high, _ = self.bounds(unit)
         return low + (high - low) * unit
 
-    def point(self, name: str, values: Mapping[str, float]) -> Float[Tensor, " dim"]:
-        """A vector from one number for each axis, by name."""
-        if not isinstance(values, Mapping) or set(values) != set(self.names):
-            raise InputError(f"{name} needs one number for each of {', '.join(self.names)}, not {values!r}")
-        return torch.tensor([checks.finite(f"{name}.{key}", values[key]) for key in self.names], dtype=torch.float64)
+    def indices(self, what: str, by_name: object) -> list[int]:
+        """The positions of the axes that a user's mapping names."""
+        if not isinstance(by_name, Mapping) or not by_name or not set(by_name) <= set(self.names):
+            raise InputError(f"{what} must map some of {', '.join(self.names)} to values, not {by_name!r}")
+        return [self.names.index(name) for name in by_name]
+
+    def vector(self, what: str, by_name: Mapping[str, float], others: float) -> Float[Tensor, " dim"]:
+        """One number for each axis: the named ones, and `others` for the rest."""
+        vector = torch.full((len(self),), others, dtype=torch.float64)
+        for index in self.indices(what, by_name):
+            vector[index] = checks.finite(f"{what}.{self.names[index]}", by_name[self.names[index]])
+        return vector
 
     def describe(self) -> dict[str, Any]:
         """The form that YAML and JSON hold."""
@@ -162,6 +211,8 @@ def _describe_axis(axis: Axis) -> object:
             return [low, high]
         case Gaussian(sigma):
             return {"sigma": sigma}
+        case Choice(values):
+            return {"choice": list(values)}
 
 
 def _read_axis(name: str, description: Any) -> Axis:
@@ -172,4 +223,7 @@ def _read_axis(name: str, description: Any) -> Axis:
             return Range(low, high)
         case {"sigma": sigma, **others} if not others:
             return Gaussian(sigma)
-    raise InputError(f"axis {name!r} must be `angle`, `[low, high]` or `{{sigma: number}}`, not {description!r}")
+        case {"choice": [*values], **others} if not others:
+            return Choice(*values)
+    forms = "`angle`, `[low, high]`, `{choice: [values]}` or `{sigma: number}`"
+    raise InputError(f"axis {name!r} must be {forms}, not {description!r}")

@@ -11,9 +11,10 @@ from torch import Tensor
 
 from lmgtorch import checks
 from lmgtorch.errors import InputError
-from lmgtorch.space import Gaussian, Space
+from lmgtorch.space import Angle, Choice, Gaussian, Range, Space
 
 Horizon = Literal["average cost", "first exit", "discounted"]
+Function = Callable[[Tensor], Tensor]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,11 +28,16 @@ class System:
     def __post_init__(self) -> None:
         if not (isinstance(self.state, Space) and isinstance(self.action, Space)):
             raise InputError("state and action must each be a Space, such as Space(theta=Angle())")
-        if any(isinstance(axis, Gaussian) for axis in self.state.axes):
-            raise InputError("a state axis must be an angle or a range; Gaussian is for actions")
-        if not all(isinstance(axis, Gaussian) for axis in self.action.axes):
-            raise InputError("every action axis must be Gaussian(sigma); bounded actions are not supported")
+        if not all(isinstance(axis, Angle | Range) for axis in self.state.axes):
+            raise InputError("a state axis must be an angle or a range; Gaussian and Choice are for actions")
+        if not all(isinstance(axis, Range | Choice if self.bounded else Gaussian) for axis in self.action.axes):
+            raise InputError("the action axes must be ranges and choices, or all be Gaussian")
         object.__setattr__(self, "dt", checks.positive("dt", self.dt))
+
+    @property
+    def bounded(self) -> bool:
+        """Whether the actions have limits."""
+        return not self.action.sigmas
 
     @property
     def system(self) -> "System":
@@ -39,32 +45,55 @@ class System:
         return System(state=self.state, action=self.action, dt=self.dt)
 
     def random_actions(self, count: int, generator: torch.Generator) -> Float[Tensor, "count action"]:
-        """Draws from the baseline policy, u ~ N(0, σ²/dt)."""
-        noise = torch.randn(count, len(self.action), generator=generator, dtype=torch.float64)
-        return noise * noise.new_tensor(self.action.sigmas) / math.sqrt(self.dt)
+        """Independent draws: uniform over a range or a choice, and N(0, σ²/dt) for a Gaussian."""
+        if not self.bounded:
+            noise = torch.randn(count, len(self.action), generator=generator, dtype=torch.float64)
+            return noise * noise.new_tensor(self.action.sigmas) / math.sqrt(self.dt)
+        draws = torch.rand(len(self.action), count, generator=generator, dtype=torch.float64)
+        columns = [
+            draw.new_tensor(axis.values)[(draw * len(axis.values)).long()]
+            if isinstance(axis, Choice)
+            else axis.low + (axis.high - axis.low) * draw
+            for axis, draw in zip(self.action.axes, draws, strict=True)
+        ]
+        return torch.stack(columns, dim=-1)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Task(System):
-    """Spaces, a time step and a cost. The functions map tensors of shape (..., state) to shape (...).
+    """Spaces, a time step and a cost. Each function maps a tensor of shape (..., dim) to shape (...).
 
     Args:
         cost: q(x), the cost of one step.
+        action_cost: r(u), the cost of one step's action.
         goal: True where an episode ends. It makes the horizon first exit.
-        discount: γ in (0, 1). It makes the horizon discounted. With neither, the average cost is minimised.
-        temperature: λ, unless a solve is given another.
+        forbidden: True where the state must not go.
+        penalty: The cost of a step there, in multiples of the largest ordinary one.
+        discount: γ in (0, 1). It makes the horizon discounted. With no goal either, the average cost is minimised.
+        temperature: λ. The default is 1% of the largest one-step cost, or 1 for Gaussian actions.
     """
 
-    cost: Callable[[Tensor], Tensor]
-    goal: Callable[[Tensor], Tensor] | None = None
+    cost: Function
+    action_cost: Function | None = None
+    goal: Function | None = None
+    forbidden: Function | None = None
+    penalty: float = 100.0
     discount: float | None = None
-    temperature: float = 1.0
+    temperature: float | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if not callable(self.cost) or not (self.goal is None or callable(self.goal)):
-            raise InputError("cost and goal must be functions of the state")
-        object.__setattr__(self, "temperature", checks.positive("temperature", self.temperature))
+        for name in ("cost", "action_cost", "goal", "forbidden"):
+            function = getattr(self, name)
+            if not callable(function) and (function is not None or name == "cost"):
+                raise InputError(f"{name} must be a function, not {function!r}")
+        if not self.bounded and self.action_cost is not None:
+            raise InputError("Gaussian actions take no action_cost: their price is temperature/sigma²")
+        if not self.bounded and self.forbidden is not None:
+            raise InputError("forbidden states need actions with limits; with Gaussian ones, add a smooth cost instead")
+        object.__setattr__(self, "penalty", checks.positive("penalty", self.penalty))
+        if self.temperature is not None:
+            object.__setattr__(self, "temperature", checks.positive("temperature", self.temperature))
         if self.discount is not None:
             object.__setattr__(self, "discount", checks.finite("discount", self.discount))
             if not 0 < self.discount < 1:
@@ -77,9 +106,19 @@ class Task(System):
         return "average cost" if self.goal is None else "first exit"
 
     def step_cost(self, x: Float[Tensor, "n state"]) -> Float[Tensor, " n"]:
-        return checks.call_checked("the cost", self.cost, (len(x),), self.state.wrap(x))
+        return _apply("the cost", self.cost, self.state.wrap(x))
+
+    def step_action_cost(self, u: Float[Tensor, "n action"]) -> Float[Tensor, " n"]:
+        return _apply("the action cost", self.action_cost, u)
 
     def in_goal(self, x: Float[Tensor, "n state"]) -> Bool[Tensor, " n"]:
-        if self.goal is None:
-            return x.new_zeros(len(x), dtype=torch.bool)
-        return checks.call_checked("the goal", self.goal, (len(x),), self.state.wrap(x)) != 0
+        return _apply("the goal", self.goal, self.state.wrap(x)) != 0
+
+    def is_forbidden(self, x: Float[Tensor, "n state"]) -> Bool[Tensor, " n"]:
+        return _apply("forbidden", self.forbidden, self.state.wrap(x)) != 0
+
+
+def _apply(name: str, function: Function | None, rows: Tensor) -> Tensor:
+    if function is None or not len(rows):
+        return rows.new_zeros(len(rows))
+    return checks.call_checked(name, function, (len(rows),), rows)

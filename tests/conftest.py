@@ -18,7 +18,7 @@ def exact_controller():
 
 @pytest.fixture(scope="session")
 def pendulum_data():
-    return lmg.collect(PENDULUM, lmg.plants.PaperPendulum(), 100_000, seed=3)
+    return lmg.collect(PENDULUM, lmg.plants.PaperPendulum(), 100_000, episode_steps=500, seed=3)
 
 
 @pytest.fixture(scope="session")

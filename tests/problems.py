@@ -32,6 +32,7 @@ def upright(x):
     return (x[..., 0].abs() < 0.1) & (x[..., 1].abs() < 0.5)
 
 
+SWING_UP = lmg.Trial(success=upright, steps=10_000, episodes=1000)
 PENDULUM = lmg.Task(
     state=lmg.Space(theta=lmg.Angle(), omega=lmg.Range(-4 * math.pi, 4 * math.pi)),
     action=lmg.Space(torque=lmg.Gaussian(sigma=SIGMA)),

@@ -53,7 +53,9 @@ def test_tensorboard_and_the_page_show_the_same_pictures(default_run):
     events = EventAccumulator(str(default_run)).Reload()
     shown = {"model/held_out_loss", "model/held_out_rmse/omega", "solver/residual", "evaluation/arrival_time"}
     assert shown <= set(events.Tags()["scalars"])
-    assert {"controller/value", "controller/policy", "evaluation/trajectory"} <= set(events.Tags()["images"])
+    assert {"controller/value", "controller/policy/torque", "data/coverage", "evaluation/trajectory"} <= set(
+        events.Tags()["images"]
+    )
     assert b"task.plant.mass" in events.PluginTagToContent("hparams")["_hparams_/session_start_info"]
     page = Page(default_run / "report.html")
     assert page.tags.count("img") == len(events.Tags()["images"])
@@ -125,7 +127,7 @@ def test_bad_input_gets_one_message_and_no_controller(tmp_path, overrides, messa
         ("run.json", b'"finished"', b'"running"', "is unfinished"),
         ("run.json", b'"status"', b"status", "run.json is damaged"),
         ("run.json", b'"gaussian_well"', b'"builtins.print"', "task.cost.name must be one of"),
-        ("run.json", b'"mass"', b'"_target_"', "_target_"),
+        ("run.json", b'"mass"', b'"_target_"', "pass trust=true"),
     ],
 )
 def test_a_damaged_or_newer_run_gets_one_message(copied_run, tmp_path, file, old, new, message):

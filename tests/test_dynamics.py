@@ -3,7 +3,7 @@ import math
 import numpy as np
 import pytest
 import torch
-from problems import DT, PENDULUM, PENDULUM_TABLE, SIGMA, pendulum_model, upright
+from problems import DT, PENDULUM, PENDULUM_TABLE, SIGMA, SWING_UP, pendulum_model
 
 import lmgtorch as lmg
 from lmgtorch.dynamics import MLP, NRBF, Linear
@@ -80,7 +80,7 @@ def test_models_are_periodic(pendulum_models, name):
 @pytest.mark.parametrize("alpha", [0, 0.75, 1])
 def test_a_learned_pendulum_swings_up_on_time(pendulum_models, name, alpha):
     controller = lmg.solve(PENDULUM, pendulum_models(name), alpha)
-    (outcome,) = lmg.evaluate(controller, PENDULUM, lmg.plants.PaperPendulum(), lmg.Trial(upright, steps=10_000))
+    (outcome,) = lmg.evaluate(controller, PENDULUM, lmg.plants.PaperPendulum(), SWING_UP)
     assert outcome.success_rate.mean == 1
     assert outcome.arrival_time.mean == pytest.approx(PENDULUM_TABLE[alpha][-1], rel=0.1)
 
@@ -134,4 +134,4 @@ def test_collected_data_follow_the_plant_and_the_baseline(pendulum_data):
     assert abs(np.corrcoef(noise[:, 1], data.action[:, 0])[0, 1]) < 0.01
     same_episode = data.episode.diff() == 0
     assert torch.equal(data.next_state[:-1][same_episode], data.state[1:][same_episode])
-    assert data.episode.bincount().tolist() == [500] * 200
+    assert (len(data), int(data.episode.bincount().max())) == (100_000, 500)

@@ -3,7 +3,7 @@ from dataclasses import dataclass
 import numpy as np
 import pytest
 import torch
-from problems import PENDULUM, leaky_tank, upright
+from problems import PENDULUM, SWING_UP, leaky_tank
 from scipy import stats
 
 import lmgtorch as lmg
@@ -25,19 +25,19 @@ class Tank(lmg.plants.Simulator):
 
 def test_metrics_match_the_closed_form_of_a_linear_loop():
     controller = lmg.solve(TANK.task, TANK.model, 0.5)
-    trial = lmg.Trial(lambda x: x[..., 0].abs() < 0.1, steps=2000, episodes=3)
+    trial = lmg.Trial(success=lambda x: x[..., 0].abs() < 0.1, steps=2000, episodes=3)
     settles, explodes = lmg.evaluate(controller, TANK.task, Tank(), trial, vary={"keep": [0.95, 3]})
     gain = 0.25 / 0.2 * TANK.riccati(0.5)[0].item()
     path = (0.95 - 0.05 * gain) ** np.arange(100)
     path = path[path >= 0.1]
     expected = [1, 0.05 * len(path), 0.05 * (path**2).sum(), 0.05 * ((gain * path) ** 2).sum()]
-    assert [estimate.mean for estimate in settles.metrics().values()] == pytest.approx(expected, rel=1e-3)
+    assert [metric.estimate.mean for metric in settles.metrics().values()] == pytest.approx(expected, rel=1e-3)
     assert (explodes.success_rate.mean, explodes.arrival_time) == (0, None)
-    assert np.isfinite([*explodes.cost, *explodes.control_effort]).all()
+    assert 1900 * 0.05 * 2000**2 < explodes.cost.mean < np.inf  # it pays for the steps that it missed
 
 
 def test_arrival_times_match_the_table_as_the_mass_grows(exact_controller):
-    plant, trial = lmg.plants.PaperPendulum(), lmg.Trial(upright, steps=10_000)
+    plant, trial = lmg.plants.PaperPendulum(), SWING_UP
     outcomes = lmg.evaluate(exact_controller(0.75), PENDULUM, plant, trial, vary={"mass": np.array([1, 1.5, 2, 2.5])})
     assert [outcome.arrival_time.mean for outcome in outcomes] == pytest.approx([1.25, 1.30, 1.37, 1.44], rel=0.02)
     assert plant.mass == 1
@@ -55,7 +55,7 @@ def test_arrival_times_match_the_table_as_the_mass_grows(exact_controller):
 )
 def test_a_bad_variation_is_named(exact_controller, vary, message):
     with pytest.raises(lmg.InputError, match=message):
-        lmg.evaluate(exact_controller(0.75), PENDULUM, lmg.plants.PaperPendulum(), lmg.Trial(upright, 5), vary=vary)
+        lmg.evaluate(exact_controller(0.75), PENDULUM, lmg.plants.PaperPendulum(), SWING_UP, vary=vary)
 
 
 @pytest.mark.parametrize("successes", [0, 7, 50])

@@ -65,9 +65,9 @@ def plain_pendulum_policy(alpha, states):
 
 @pytest.mark.parametrize("alpha", [0, 0.75])
 def test_action_along_swing_ups_matches_a_plain_solver(exact_controller, alpha):
-    controller, trial = exact_controller(alpha), lmg.Trial(upright, steps=1000, episodes=2)
+    controller, trial = exact_controller(alpha), lmg.Trial(success=upright, steps=1000, episodes=2)
     runs = [lmg.evaluate(controller, PENDULUM, lmg.plants.PaperPendulum(), trial, seed=seed)[0] for seed in range(5)]
-    states = torch.cat([run.trajectory.states for run in runs]).numpy()
+    states = torch.cat([run.trajectories[0].states for run in runs]).numpy()
     # The absolute part, a thousandth of the largest action, is for where u crosses zero.
     np.testing.assert_allclose(controller(states)[:, 0], plain_pendulum_policy(alpha, states), rtol=0.02, atol=0.08)
 

@@ -50,7 +50,7 @@ def test_overshoot_is_refused_with_a_goal_too():
 @pytest.mark.parametrize("nodes", [3, 9, 257])
 def test_quadrature_matches_scipy(nodes):
     points, weights = roots_hermitenorm(nodes)
-    successors, log_weights = GaussianBaseline(TANK.task, nodes).successors(TANK.model, torch.zeros(1, 1).double())
+    successors, log_weights, _ = GaussianBaseline(TANK.task, nodes).successors(TANK.model, torch.zeros(1, 1).double())
     np.testing.assert_allclose(successors.flatten(), 0.5 * 0.05**0.5 * points, atol=1e-10)
     np.testing.assert_allclose(log_weights, np.log(weights / weights.sum()), atol=1e-8)
 
@@ -71,13 +71,13 @@ def test_an_unreachable_goal_is_refused():
     [
         ({}, lambda x, u: x[..., 0], r"the model returned shape \(7,\).*expected \(7, 1\)"),
         ({}, lambda x, u: (x + 2.99).log(), "the model returned a non-finite number"),
-        ({}, lambda x, u: x[..., 3], "the model failed"),
+        ({}, lambda x, u: x[..., 3], "the model failed on a batch"),
         ({}, lmg.dynamics.NRBF(TANK.task), "not fitted"),
         ({}, "nrbf", "must be a torch module or a function"),
         ({"cost": lambda x: x**2}, TANK.model, "the cost returned shape"),
         ({"cost": lambda x: x[..., 0].sqrt()}, TANK.model, "the cost returned a non-finite number"),
         ({"cost": lambda x: 0 * x[..., 0]}, TANK.model, "same in every state"),
-        ({"goal": lambda x: x[..., 0] > 9}, TANK.model, "the goal covers no"),
+        ({"goal": lambda x: x[..., 0] > 9}, TANK.model, "the goal is unreachable"),
         ({"goal": lambda x: x[..., 0] > 2, "cost": lambda x: x[..., 0]}, TANK.model, "must not be negative"),
     ],
 )

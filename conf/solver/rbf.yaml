@@ -1,3 +1,5 @@
+defaults:
+  - auto
+  - _self_
+
 name: rbf
-resolution: null  # centres along each state axis; null: raised until the answer is accurate
-max_steps: 150

@@ -1,3 +1,5 @@
+defaults:
+  - auto
+  - _self_
+
 name: spline
-resolution: null  # nodes along each state axis; null: raised until the answer is accurate
-max_steps: 150

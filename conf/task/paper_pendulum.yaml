@@ -33,3 +33,4 @@ task:
 
 data:
   steps: 100000  # the noise is large against gravity, so learning takes data
+  episode_steps: 500

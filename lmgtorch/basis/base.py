@@ -26,6 +26,8 @@ class Basis(ABC):
 
     name: ClassVar[str]
     fewest_nodes: ClassVar[int] = 4
+    target_error: ClassVar[float] = 0.03
+    """The default resolution is raised until the measured error is below this."""
 
     def __init__(self, space: Space, resolution: int | Sequence[int]) -> None:
         counts = list(resolution) if isinstance(resolution, Sequence) else [resolution] * len(space)
@@ -110,5 +112,5 @@ def outer_product(factors: Sequence[Float[Tensor, "n _"]]) -> Float[Tensor, "n _
     """For each row, the flattened outer product of the factors' rows."""
     product = factors[0]
     for factor in factors[1:]:
-        product = (product[:, :, None] * factor[:, None, :]).flatten(1)
+        product = (product.unsqueeze(2) * factor.unsqueeze(1)).flatten(1)
     return product

@@ -15,10 +15,14 @@ from omegaconf.errors import OmegaConfBaseException
 
 import lmgtorch
 from lmgtorch import checks
+from lmgtorch.cli.own_configs import own_folders, require_none_hidden
 from lmgtorch.errors import InputError, LmgError
-from lmgtorch.pipeline.build import Settings
+from lmgtorch.pipeline.settings import Settings
 from lmgtorch.report.progress import Progress
 from lmgtorch.runs.folder import REPORT, STAGING, Kind, OutputFolder
+
+# A job may run in another process, and may have no folder of its own, so it marks a failure in the sweep's.
+FAILURE_PREFIX = ".failed-job-"
 
 Work = Callable[[Settings, Path, Progress], str]
 
@@ -26,20 +30,25 @@ Work = Callable[[Settings, Path, Progress], str]
 def run_job(config: DictConfig, kind: Kind, work: Work) -> None:
     hydra = HydraConfig.get()
     path, in_sweep = Path(hydra.runtime.output_dir), hydra.mode == RunMode.MULTIRUN
-    progress = Progress()
+    sweep, progress = Path(hydra.runtime.cwd, str(hydra.sweep.dir)), Progress()
     record: dict[str, Any] = {"versions": {"lmgtorch": lmgtorch.__version__, "torch": str(torch.__version__)}}
     if in_sweep:
-        record["in_sweep"] = Path(os.path.relpath(path, Path(hydra.runtime.cwd, hydra.sweep.dir))).as_posix()
+        record["in_sweep"] = Path(os.path.relpath(path, sweep)).as_posix()
     try:
-        folder = OutputFolder(path, kind, record, overwrite=wants_overwrite(config), trains=kind == "run")
+        folder = OutputFolder(
+            path, kind, record, overwrite=checks.flag("overwrite", config.overwrite), trains=kind == "run"
+        )
         with folder.writing() as destination:
-            settings = _plain_settings(config)
-            folder.record.update(config=settings, seconds=progress.seconds)
+            require_none_hidden(hydra)
+            settings, code_folders = _plain_settings(config), [str(folder) for folder in own_folders(hydra)]
+            sys.path[:0] = code_folders
+            folder.record.update(config=settings, code_folders=code_folders, seconds=progress.seconds)
             summary = work(settings, destination, progress)
     except (LmgError, OSError) as error:
         print_error(error)
-        if in_sweep:
-            return  # exiting would abort the other jobs; the sweep reports the failure at its end
+        if in_sweep:  # exiting would abort the other jobs, so the sweep reports the failure at its end
+            (sweep / f"{FAILURE_PREFIX}{hydra.job.num}").touch()
+            return
         sys.exit(1)
     except KeyboardInterrupt:
         print_error("interrupted")
@@ -47,12 +56,6 @@ def run_job(config: DictConfig, kind: Kind, work: Work) -> None:
     final = Path(*(part for part in path.parts if part != STAGING))
     shown = final.relative_to(Path.cwd()) if final.is_relative_to(Path.cwd()) else final
     print(f"\n{summary}\n\nFiles:  {shown}\nReport: {shown / REPORT}", flush=True)
-
-
-def wants_overwrite(config: DictConfig) -> bool:
-    if not isinstance(config.overwrite, bool):  # "no" would count as true
-        raise InputError(f"overwrite must be true or false, not {config.overwrite!r}")
-    return config.overwrite
 
 
 def print_error(error: object) -> None:

@@ -14,12 +14,19 @@ from lmgtorch.game import Game
 class Successors(NamedTuple):
     states: Float[Tensor, "n k state"]
     log_weights: Float[Tensor, " k"]
+    action_costs: Float[Tensor, " k"]
 
 
 class Baseline(ABC):
     """What happens without control: a state's successors and their weights, and the rule that turns v into action."""
 
     name: ClassVar[str]
+    reads_goal_from_value: ClassVar[bool]
+    """Whether control compares values of v, so that the basis must be 0 on the goal.
+
+    Control by gradient is better served without that jump, which makes a smooth basis ring and the gradient
+    change sign. The basis then carries q + S[v′] across the goal's edge.
+    """
 
     @property
     @abstractmethod
@@ -30,7 +37,7 @@ class Baseline(ABC):
 
     @abstractmethod
     def refined(self) -> "Baseline":
-        """The same baseline with more successors, against which this one's expectation is checked."""
+        """The same baseline with more successors, against which this one's expectation is checked; or itself."""
 
     @abstractmethod
     def control(

@@ -1,9 +1,9 @@
 """The feedback controller that a solve returns."""
 
+import math
 import os
-from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple, overload
+from typing import Any, NamedTuple, overload
 
 import numpy as np
 import torch
@@ -17,7 +17,8 @@ from lmgtorch.control.baseline import Baseline
 from lmgtorch.dynamics.frozen import FrozenModel
 from lmgtorch.errors import InputError, SolveError
 from lmgtorch.game import Game
-from lmgtorch.task import Horizon, System
+from lmgtorch.plants.translation import Translation
+from lmgtorch.task import Function, Horizon, System
 
 Array = NDArray[np.float64]
 
@@ -38,6 +39,8 @@ class Controller(nn.Module):
     """
 
     weights: Tensor
+    goal_nodes: Tensor
+    """Which nodes lie in the goal, where the basis itself does not tell; otherwise empty."""
 
     def __init__(
         self,
@@ -47,6 +50,7 @@ class Controller(nn.Module):
         basis: Basis,
         baseline: Baseline,
         weights: Tensor,
+        goal_nodes: Tensor,
         average_cost: float,
         diagnostics: Diagnostics,
     ) -> None:
@@ -54,13 +58,23 @@ class Controller(nn.Module):
         self.system, self.state, self.action = system, system.state, system.action
         self.game, self.model, self.basis, self.baseline = game, model, basis, baseline
         self.register_buffer("weights", weights)
+        self.register_buffer("goal_nodes", goal_nodes)
+        self.translation: Translation | None = None
+        """How an environment's observations and actions relate to the task's, for `act`."""
         self.average_cost = average_cost
         """ρ, the game's cost for one step. It is 0 with a goal or a discount."""
         self.diagnostics = diagnostics
+        self._rows_at_once = basis.chunk_size // baseline.successor_count + 1
 
     def forward(self, x: Tensor | ArrayLike) -> Tensor | Array:
-        """The action (Eq. 12)."""
-        return self._apply_to(x, self.unchecked_action)
+        """The action, within its limits."""
+        return self._apply_to(x, self.unchecked_action, self.action.confine)
+
+    def act(self, observation: ArrayLike) -> Any:
+        """For a controller trained on a Gymnasium task: from its observation to what its `step` takes."""
+        if self.translation is None:
+            raise InputError("act() needs a controller trained on a Gymnasium task; call controller(state) instead")
+        return self.translation.to_environment(self(self.translation.to_state(observation)))
 
     def unchecked_action(self, x: Float[Tensor, "n state"]) -> Float[Tensor, "n action"]:
         """`forward` for a batch that already has the controller's dtype and device. NaN passes through."""
@@ -72,11 +86,11 @@ class Controller(nn.Module):
     def value(self, x: ArrayLike) -> Array: ...
     def value(self, x: Tensor | ArrayLike) -> Tensor | Array:
         """v(x), of shape (...). With an average cost, its lowest value at a node is 0."""
-        return self._apply_to(x, partial(self.basis.value, self.weights))
+        return self._apply_to(x, self._value)
 
     def desirability(self, x: Tensor | ArrayLike) -> Tensor | Array:
         """z(x) = exp((α−1)·v(x)/λ). It underflows to 0 far from the target; `value` does not."""
-        return self._apply_to(x, lambda batch: self.game.desirability(self.basis.value(self.weights, batch)))
+        return self._apply_to(x, lambda batch: self.game.desirability(self._value(batch)))
 
     def disturbance(self, x: Tensor | ArrayLike) -> Tensor | Array:
         """What the game's adversary adds to the action (Eq. 9), in the action's units."""
@@ -96,20 +110,33 @@ class Controller(nn.Module):
     def extra_repr(self) -> str:
         return f"alpha={self.game.alpha:g}, temperature={self.game.temperature:g}, basis={self.basis}"
 
-    def _apply_to(self, states: Tensor | ArrayLike, function: Callable[[Tensor], Tensor]) -> Tensor | Array:
+    def _value(self, x: Tensor) -> Tensor:
+        value = self.basis.value(self.weights, x)
+        if not len(self.goal_nodes):
+            return value
+        return value.masked_fill(self.goal_nodes[self.state.nearest_node(self.basis.node_counts, x)], 0)
+
+    def _apply_to(
+        self, states: Tensor | ArrayLike, function: Function, limit: Function | None = None
+    ) -> Tensor | Array:
         x = checks.as_tensor("the state", states)
         if x.shape[-1:] != (len(self.state),):
             names = ", ".join(self.state.names)
             raise InputError(f"a state has shape (..., {len(self.state)}) for {names}, not {tuple(x.shape)}")
-        if not x.isfinite().all():
+        if not _all_finite(x):
             raise InputError("the state holds a non-finite number, so no action can be given for it")
-        batch = x.reshape(-1, len(self.state)).to(self.weights)
-        result = torch.cat([function(part) for part in batch.split(self.basis.chunk_size // 16 + 1)])
-        result = result.reshape(x.shape[:-1] + result.shape[1:]).to(
-            x.device, x.dtype if x.is_floating_point() else None
-        )
-        if not result.isfinite().all():
-            raise SolveError(
-                "the controller has no finite answer at this state; check that it is within the task's ranges"
-            )
-        return result if isinstance(states, Tensor) else result.detach().numpy()
+        # Inference mode takes a fifth off a control step.
+        with torch.inference_mode(not x.requires_grad):
+            batch, rows = x.reshape(-1, x.shape[-1]).to(self.weights), self._rows_at_once
+            result = function(batch) if batch.shape[0] <= rows else torch.cat(list(map(function, batch.split(rows))))
+            result = result.to(x.device, x.dtype if x.is_floating_point() else None)
+            if not _all_finite(result):
+                raise SolveError("the controller has no finite answer at this state; check the model and the ranges")
+            if limit is not None:  # after the cast, since a mean or a rounding can pass a limit by one bit
+                result = limit(result)
+            result = result.reshape(x.shape[:-1] + result.shape[1:])
+        return result.clone() if isinstance(states, Tensor) else result.numpy()
+
+
+def _all_finite(values: Tensor) -> bool:
+    return math.isfinite(values.sum(dtype=torch.float64).item())  # a third of the time of `isfinite().all()`

@@ -1,8 +1,8 @@
 """What a controller file holds. Reading one runs no code from it: built-ins are looked up in fixed tables."""
 
-import copy
 import dataclasses
 import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -11,21 +11,26 @@ from torch import Tensor, nn
 
 from lmgtorch import dynamics, plants
 from lmgtorch.basis.base import Basis
+from lmgtorch.basis.multilinear import Multilinear
 from lmgtorch.basis.paper import PaperBasis
 from lmgtorch.basis.rbf import RBF
 from lmgtorch.basis.spline import Spline
 from lmgtorch.control.archive import read_archive, write_archive
+from lmgtorch.control.baseline import Baseline
+from lmgtorch.control.bounded import BoundedBaseline
 from lmgtorch.control.controller import Controller, Diagnostics
 from lmgtorch.control.gaussian import GaussianBaseline
-from lmgtorch.dynamics.frozen import FrozenModel, Model
+from lmgtorch.dynamics.frozen import FrozenModel, Model, copy_of
 from lmgtorch.errors import FileError, InputError
 from lmgtorch.game import Game
 from lmgtorch.hardware import CPU
+from lmgtorch.plants.base import numeric_attributes
+from lmgtorch.plants.translation import Translation
 from lmgtorch.space import Space
 from lmgtorch.task import System
 
-_BASES: dict[str, type[Basis]] = {basis.name: basis for basis in (Spline, RBF, PaperBasis)}
-_BASELINES = {GaussianBaseline.name: GaussianBaseline}
+_BASES: dict[str, type[Basis]] = {basis.name: basis for basis in (Spline, Multilinear, RBF, PaperBasis)}
+_BASELINES: dict[str, Callable[..., Baseline]] = {kind.name: kind for kind in (GaussianBaseline, BoundedBaseline)}
 _MODEL_PREFIX = "model."
 _PROBES = 64
 
@@ -42,17 +47,19 @@ def write_controller(controller: Controller, path: str | os.PathLike[str]) -> No
         "basis": {"name": controller.basis.name, "arguments": controller.basis.arguments()},
         "baseline": {"name": controller.baseline.name, "arguments": controller.baseline.arguments()},
         "model": _describe_model(model),
+        "translation": controller.translation and controller.translation.arguments(),
     }
     x = system.state.scatter(_PROBES).to(controller.weights)
     u = system.random_actions(_PROBES, torch.Generator().manual_seed(0)).to(x)
     tensors = {
         "weights": controller.weights,
+        "goal_nodes": controller.goal_nodes,
         "probe.state": x,
         "probe.action": u,
         "probe.next_state": controller.model(x, u),
     }
     tensors |= {_MODEL_PREFIX + name: tensor for name, tensor in _tensors_of(model).items()}
-    write_archive(Path(path), document, tensors)
+    write_archive(Path(path).expanduser(), document, tensors)
 
 
 def read_controller(path: Path, model: Model | None) -> Controller:
@@ -66,10 +73,11 @@ def read_controller(path: Path, model: Model | None) -> Controller:
         game, diagnostics = Game(**document["game"]), Diagnostics(**document["diagnostics"])
         basis = _BASES[document["basis"]["name"]](system.state, **document["basis"]["arguments"])
         baseline = _BASELINES[document["baseline"]["name"]](system, **document["baseline"]["arguments"])
-        weights, average_cost = tensors["weights"], float(document["average_cost"])
-        if weights.shape != (basis.weight_count,):
+        weights, goal_nodes, average_cost = tensors["weights"], tensors["goal_nodes"], float(document["average_cost"])
+        if weights.shape != (basis.weight_count,) or len(goal_nodes) not in (0, basis.node_count):
             raise ValueError("the weights do not fit the basis")
         x, u, expected = (tensors[f"probe.{name}"] for name in ("state", "action", "next_state"))
+        translation = document["translation"] and Translation(system, **document["translation"])
         built_in = _build_model(document["model"], system)
     except (LookupError, TypeError, ValueError) as error:
         raise FileError(f"{path} is damaged, or needs a newer lmgtorch: {error!r}") from error
@@ -84,7 +92,9 @@ def read_controller(path: Path, model: Model | None) -> Controller:
     }
     frozen = FrozenModel(_with_tensors(built_in if model is None else model, stored, path), system, CPU)
     _require_same_outputs(frozen, x, u, expected, path)
-    return Controller(system, game, frozen, basis, baseline, weights, average_cost, diagnostics)
+    controller = Controller(system, game, frozen, basis, baseline, weights, goal_nodes, average_cost, diagnostics)
+    controller.translation = translation
+    return controller
 
 
 def _describe_model(model: Model) -> dict[str, Any]:
@@ -92,10 +102,9 @@ def _describe_model(model: Model) -> dict[str, Any]:
     for name, kind in dynamics.LEARNED.items():
         if type(model) is kind:
             return {"name": name, "arguments": model.arguments()}
-    for name, simulator in plants.BUILT_IN.items():
+    for name, simulator in plants.SIMULATORS.items():
         if type(model) is dynamics.Exact and type(model.plant) is simulator:
-            fields = {field: float(value) for field, value in dataclasses.asdict(model.plant).items()}
-            return {"name": "exact", "plant": name, "arguments": fields}
+            return {"name": "exact", "plant": name, "arguments": numeric_attributes(model.plant)}
     return {"name": "custom", "type": getattr(model, "__qualname__", type(model).__qualname__)}
 
 
@@ -103,7 +112,7 @@ def _build_model(description: dict[str, Any], system: System) -> nn.Module | Non
     if description["name"] == "custom":
         return None
     if description["name"] == "exact":
-        return dynamics.Exact(plants.BUILT_IN[description["plant"]](**description["arguments"]))
+        return dynamics.Exact(plants.SIMULATORS[description["plant"]](**description["arguments"]))
     return dynamics.LEARNED[description["name"]](system, **description["arguments"])
 
 
@@ -116,7 +125,7 @@ def _with_tensors(model: Any, stored: dict[str, Tensor], path: Path) -> Any:
     """A copy of a module with the stored weights. A function has none, and is only checked."""
     if not isinstance(model, nn.Module):
         return model
-    model = copy.deepcopy(model)
+    model = copy_of(model)
     try:
         model.load_state_dict({**model.state_dict(), **stored}, assign=True)
     except RuntimeError as error:

@@ -16,22 +16,29 @@ from lmgtorch import checks
 from lmgtorch.basis.base import Basis
 from lmgtorch.control.baseline import Baseline, Successors
 from lmgtorch.dynamics.frozen import Model
+from lmgtorch.errors import InputError
 from lmgtorch.game import Game
 from lmgtorch.task import System
 
 # Quadrature nodes for each action, by the number of actions.
 _DEFAULT_NODES = {1: 9, 2: 5}
 _FEWEST_EVEN_NODES = 9
+_MOST_NODES = 600  # the outermost weights underflow soon after
 # Of the baseline action's standard deviation: small enough for a derivative, large enough for a float32 model.
 _DIFFERENCE_STEP = 0.01
 
 
 class GaussianBaseline(Baseline):
     name = "gaussian"
+    reads_goal_from_value = False
 
     def __init__(self, system: System, nodes: int | None = None, even: bool = False) -> None:
         self.system, self.even = system, even
-        self.nodes = checks.whole("nodes", nodes or _DEFAULT_NODES.get(len(system.action), 3), least=2)
+        self.nodes = (
+            _DEFAULT_NODES.get(len(system.action), 3) if nodes is None else checks.whole("action_nodes", nodes, least=2)
+        )
+        if self.nodes > _MOST_NODES:
+            raise InputError(f"action_nodes must be at most {_MOST_NODES} for Gaussian actions, not {self.nodes}")
 
     @property
     def successor_count(self) -> int:
@@ -44,7 +51,9 @@ class GaussianBaseline(Baseline):
         points, log_weights = (tensor.to(x) for tensor in _rule(self.nodes, len(self.system.action), self.even))
         noise = points * self._sigma(x) * math.sqrt(self.system.dt)
         drift = model(x, x.new_zeros(len(x), len(self.system.action)))
-        return Successors(drift[:, None] + noise @ self.input_gain(model, x), log_weights)
+        return Successors(
+            drift[:, None] + noise @ self.input_gain(model, x), log_weights, torch.zeros_like(log_weights)
+        )
 
     def control(self, model: Model, game: Game, basis: Basis, weights: Tensor, x: Tensor) -> Tensor:
         return game.control_shift(self._slope(model, basis, weights, x), self._sigma(x) ** 2)

@@ -1,36 +1,95 @@
-"""Collect transitions from a plant under a random policy."""
-
-import math
+"""Collect transitions from a plant, under a random policy or a controller that explores."""
 
 import torch
+from jaxtyping import Float
+from torch import Tensor
 
 from lmgtorch import checks, hardware, seeds
 from lmgtorch.data.transitions import Transitions
 from lmgtorch.errors import InputError
-from lmgtorch.plants.base import Plant, checked_states
-from lmgtorch.task import System
+from lmgtorch.plants.base import Plant, checked_reset
+from lmgtorch.task import Function, System, Task
+
+# In widths of a state's range. Further out, no controller will ask the model anything.
+RELEVANT_MARGIN = 0.25
+_LONGEST_HOLD = 30
+# The share of a controller's steps that are random. Without any, the action would be a function of the state.
+_EXPLORATION = 0.2
+_MOST_EPISODES_AT_ONCE = 256
 
 
 @torch.no_grad()
-def collect(task: System, plant: Plant, steps: int, *, episode_steps: int = 500, seed: int = 0) -> Transitions:
-    """`steps` transitions in all, in episodes of at most `episode_steps`, under the baseline u ~ N(0, σ²/dt)."""
+def collect(
+    task: Task,
+    plant: Plant,
+    steps: int,
+    *,
+    episode_steps: int | None = None,
+    controller: Function | None = None,
+    seed: int = 0,
+) -> Transitions:
+    """Take exactly `steps` real steps.
+
+    An episode ends after `episode_steps`, when the plant ends it, or when the state is well outside its ranges.
+    By default it lasts a tenth of all the steps, but 20 to 500. With a `controller`, it also ends in the goal.
+    """
     steps = checks.whole("data.steps", steps, least=1)
-    length = min(checks.whole("data.episode_steps", episode_steps, least=1), steps)
+    length = (
+        min(max(steps // 10, 20), 500)
+        if episode_steps is None
+        else checks.whole("data.episode_steps", episode_steps, least=1)
+    )
     # The factor covers the copies that fitting makes.
     needed = 8 * 8 * steps * (2 * len(task.state) + len(task.action) + 1)
     hardware.require_memory(needed, f"a data set of {steps:,} steps", "lower data.steps")
 
-    episodes = math.ceil(steps / length)
-    generator = torch.Generator().manual_seed(seeds.stream(seed, "random actions"))
-    actions = task.random_actions(episodes * length, generator).unflatten(0, (episodes, length))
+    batches: list[Transitions] = []
+    while steps:
+        episodes = min(max(steps // length, 1), _MOST_EPISODES_AT_ONCE)
+        batch_seed = seeds.stream(seed, f"collection {len(batches)}")
+        batches.append(_run_episodes(task, plant, episodes, min(length, steps), controller, batch_seed))
+        steps -= len(batches[-1])
+    return Transitions.join(batches)
 
-    path = actions.new_empty(episodes, length + 1, len(task.state))
-    path[:, 0] = checked_states(plant.reset(episodes, seeds.stream(seed, "collection")), episodes, task.state)
+
+def _run_episodes(
+    task: Task, plant: Plant, episodes: int, length: int, controller: Function | None, seed: int
+) -> Transitions:
+    generator = torch.Generator().manual_seed(seeds.stream(seed, "actions"))
+    actions = _random_policy(task, episodes, length, generator)
+    explores = torch.rand(episodes, length, generator=generator) < _EXPLORATION
+    path, taken = (
+        actions.new_zeros(episodes, length + 1, len(task.state)),
+        torch.zeros(episodes, length, dtype=torch.bool),
+    )
+    path[:, 0] = task.state.wrap(checked_reset(plant, task, episodes, seed))
+    running = torch.ones(episodes, dtype=torch.bool)
     for time in range(length):
-        path[:, time + 1] = checked_states(plant.step(actions[:, time]), episodes, task.state)
-    if not path.isfinite().all():
-        raise InputError("the plant's state became non-finite under random actions; lower data.episode_steps or sigma")
+        if controller is not None:
+            controlled = running & ~explores[:, time]
+            actions[controlled, time] = controller(path[controlled, time])
+        x, ended, _ = plant.step(actions[:, time].clone(), running)
+        if not x[running].isfinite().all():
+            raise InputError("the plant's state became non-finite under random actions; check its equations and ranges")
+        taken[:, time], path[running, time + 1] = running, task.state.wrap(x[running]).double()
+        running = running & task.state.contains(x, RELEVANT_MARGIN)
+        if ended is not None:
+            running = running & ~ended
+        if controller is not None:
+            running = running & ~task.in_goal(path[:, time + 1])
+        if not running.any():
+            break
+    return Transitions(path[:, :-1][taken], actions[taken], path[:, 1:][taken], taken.nonzero()[:, 0])
 
-    path = task.state.wrap(path)
-    episode = torch.arange(episodes).repeat_interleave(length)
-    return Transitions(path[:, :-1].flatten(0, 1), actions.flatten(0, 1), path[:, 1:].flatten(0, 1), episode)[:steps]
+
+def _random_policy(
+    system: System, episodes: int, length: int, generator: torch.Generator
+) -> Float[Tensor, "episodes length action"]:
+    """The baseline's noise for Gaussian actions. Limited actions are held for a while, or they would cancel out."""
+    draws: Tensor = system.random_actions(episodes * length, generator).unflatten(0, (episodes, length))
+    if not system.bounded:
+        return draws
+    longest = min(_LONGEST_HOLD, max(length // 5, 1))
+    holds = ((longest + 1) ** torch.rand(episodes, length, generator=generator)).long()
+    which = torch.searchsorted(holds.cumsum(1), torch.arange(length).repeat(episodes, 1), right=True)
+    return draws.take_along_dim(which[..., None], dim=1)

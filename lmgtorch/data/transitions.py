@@ -2,6 +2,8 @@
 
 import io
 import os
+import zipfile
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -11,9 +13,10 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from lmgtorch import checks
-from lmgtorch.errors import InputError
+from lmgtorch.errors import FileError, InputError
 from lmgtorch.storage import write_atomically
 
+_TABLES = ("state", "action", "next_state")
 FOLDS = 5
 _BLOCKS_PER_FOLD = 10
 
@@ -47,6 +50,17 @@ class Transitions:
     def __getitem__(self, rows: Tensor | slice) -> "Transitions":
         return Transitions(self.state[rows], self.action[rows], self.next_state[rows], self.episode[rows])
 
+    @classmethod
+    def join(cls, parts: Sequence["Transitions"]) -> "Transitions":
+        """One after the other, with their episodes numbered on from 0."""
+        episodes, first = [], 0
+        for part in parts:
+            labels, numbers = part.episode.unique(return_inverse=True)
+            episodes.append(first + numbers)
+            first += len(labels)
+        state, action, next_state = (torch.cat([getattr(part, name) for part in parts]) for name in _TABLES)
+        return cls(state, action, next_state, torch.cat(episodes))
+
     def folds(self) -> Int[Tensor, " n"]:
         """Each row's fold for validation. Folds are made of blocks, since neighbouring rows resemble each other."""
         return torch.arange(len(self)) * (FOLDS * _BLOCKS_PER_FOLD) // max(len(self), FOLDS * _BLOCKS_PER_FOLD) % FOLDS
@@ -55,7 +69,15 @@ class Transitions:
         """Write a NumPy .npz whose arrays are named as the constructor's arguments."""
         buffer = io.BytesIO()
         np.savez(buffer, state=self.state, action=self.action, next_state=self.next_state, episode=self.episode)
-        write_atomically(Path(path), buffer.getvalue())
+        write_atomically(Path(path).expanduser(), buffer.getvalue())
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> "Transitions":
+        try:
+            with Path(path).expanduser().open("rb") as file, np.load(file, allow_pickle=False) as arrays:
+                return cls(**arrays)
+        except (OSError, EOFError, ValueError, TypeError, zipfile.BadZipFile) as error:
+            raise FileError(f"{path} is damaged, or holds no transitions: {error}") from error
 
 
 def _table(name: str, values: Tensor | ArrayLike) -> Tensor:

@@ -8,11 +8,15 @@ from jaxtyping import Float
 from torch import Tensor, nn
 
 from lmgtorch import checks
+from lmgtorch.dynamics.learned import LearnedModel
 from lmgtorch.errors import InputError
 from lmgtorch.task import System
 
 Model = Callable[[Tensor, Tensor], Tensor]
 """Any module or function that maps (n, state) and (n, action) to the (n, state) next states."""
+
+# A model's inner layers can be hundreds of times wider than a state.
+_ROWS_AT_ONCE = 4096
 
 
 class FrozenModel(nn.Module):
@@ -25,15 +29,27 @@ class FrozenModel(nn.Module):
         if isinstance(model, type) or not callable(model):
             raise InputError(f"the model must be a torch module or a function (x, u) -> next x, not {model!r}")
         if isinstance(model, nn.Module):
-            model = copy.deepcopy(model).to(device).eval().requires_grad_(False)
+            model = copy_of(model).to(device).eval()
+            for parameter in model.parameters():  # a traced module has no `requires_grad_` of its own
+                parameter.detach_()
         self.inner, self.state = model, system.state
         x = system.state.scatter(7, device)
-        u = x.new_zeros(len(x), len(system.action))
+        u = system.random_actions(len(x), torch.Generator().manual_seed(0)).to(x)
         checks.call_checked("the model", model, tuple(x.shape), x, u)
         # An empty buffer remembers the model's dtype, and follows it through `.float()` and `.double()`.
         dtype = checks.call_in_own_precision("the model", model, x, u)[1]
         self.register_buffer("precision", x.new_empty(0, dtype=dtype), persistent=False)
 
     def forward(self, x: Float[Tensor, "n state"], u: Float[Tensor, "n action"]) -> Float[Tensor, "n state"]:
-        inputs = (tensor.to(self.precision.dtype, copy=True) for tensor in (self.state.wrap(x), u))
-        return torch.as_tensor(self.inner(*inputs)).to(x)
+        if x.shape[0] > _ROWS_AT_ONCE:
+            return torch.cat(list(map(self.forward, x.split(_ROWS_AT_ONCE), u.split(_ROWS_AT_ONCE))))
+        inner, dtype = self.inner, self.precision.dtype
+        if isinstance(inner, LearnedModel) and type(inner).forward is LearnedModel.forward and x.dtype == dtype:
+            return inner.advance(x, u)  # periodic, and leaves its inputs alone
+        return torch.as_tensor(inner(self.state.wrap(x).to(dtype, copy=True), u.to(dtype, copy=True))).to(x)
+
+
+def copy_of(module: nn.Module) -> nn.Module:
+    """A deep copy, also of a module that holds computed tensors, as weight normalisation makes it do."""
+    held = (value for part in module.modules() for value in vars(part).values() if isinstance(value, Tensor))
+    return copy.deepcopy(module, {id(tensor): tensor.detach().clone() for tensor in held if not tensor.is_leaf})

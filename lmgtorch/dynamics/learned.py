@@ -1,19 +1,23 @@
 """What the learned models share: each predicts the change of state, and knows its own held-out error."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any, NamedTuple, Self
 
 import torch
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 from torch import Tensor, nn
 
 from lmgtorch import seeds
+from lmgtorch.data.collect import RELEVANT_MARGIN
 from lmgtorch.data.transitions import Transitions
 from lmgtorch.errors import InputError
 from lmgtorch.task import System
 
 _ROWS_PER_COEFFICIENT = 5
+_MOST_REFITS = 2
 
 
 class FitStep(NamedTuple):
@@ -31,6 +35,8 @@ class LearnedModel(nn.Module, ABC):
     """`model(x, u)` is the next state. Only the spaces of the task are used, never its plant."""
 
     held_out_rmse: Tensor
+    rows_used: Tensor
+    """How many rows the fit kept. The rest were far outside the ranges, or outliers."""
     input_mean: Tensor
     input_scale: Tensor
 
@@ -38,6 +44,7 @@ class LearnedModel(nn.Module, ABC):
         super().__init__()
         self.system = task.system
         self._declare("held_out_rmse", "input_mean", "input_scale")
+        self.register_buffer("rows_used", torch.tensor(0))
         self.register_load_state_dict_pre_hook(_take_fitted_shapes)  # type: ignore[no-untyped-call]
 
     @property
@@ -47,14 +54,27 @@ class LearnedModel(nn.Module, ABC):
         return dict(zip(self.system.state.names, self.held_out_rmse.tolist(), strict=True))
 
     def fit(self, data: Transitions, *, seed: int = 0, callback: FitCallback | None = None) -> Self:
-        """Fit afresh, on the CPU, and return the model."""
-        require_learnable(self.system, data)
+        """Fit afresh, on the CPU, and return the model. If a few rows are outliers, fit again without them."""
+        used = learnable_part(self.system, data)
         self.to("cpu", torch.float64)
-        self.held_out_rmse = torch.empty(0, dtype=torch.float64)
-        inputs = self._raw_inputs(data.state, data.action)
-        self.input_mean, self.input_scale = inputs.mean(0), spread(inputs)
-        change = self.system.state.wrap(data.next_state - data.state)
-        self.held_out_rmse = self._fit(data, change, seeds.stream(seed, "fit"), callback or (lambda step: None))
+        self.held_out_rmse, steps = torch.empty(0, dtype=torch.float64), [0]
+
+        def report(step: FitStep, after: int) -> None:
+            steps.append(after + step.step)
+            if callback is not None:
+                callback(step._replace(step=steps[-1]))
+
+        for refits_left in reversed(range(_MOST_REFITS + 1)):
+            inputs = self._raw_inputs(used.state, used.action)
+            self.input_mean, self.input_scale = inputs.mean(0), spread(inputs)
+            change = self.system.state.wrap(used.next_state - used.state)
+            rmse = self._fit(used, change, seeds.stream(seed, "fit"), partial(report, after=steps[-1]))
+            with torch.no_grad():
+                outliers = _outliers((self._change(used.state, used.action) - change) / spread(change))
+            if not (refits_left and outliers.any()):
+                break
+            used = used[~outliers]
+        self.held_out_rmse, self.rows_used = rmse, torch.tensor(len(used))
         return self
 
     def forward(
@@ -66,7 +86,11 @@ class LearnedModel(nn.Module, ABC):
             given = f"{tuple(x.shape)} and {tuple(u.shape)}"
             raise InputError(f"the model takes shapes (..., {len(state)}) and (..., {len(action)}), not {given}")
         dtype = self.input_mean.dtype
-        return state.wrap(x + self._change(x.to(dtype), u.to(dtype)).to(x.dtype))
+        return state.wrap(self.advance(x.to(dtype), u.to(dtype))).to(x.dtype)
+
+    def advance(self, x: Tensor, u: Tensor) -> Tensor:
+        """`forward` without its checks and casts, and with angles left unwrapped."""
+        return x + self._change(x, u)
 
     def arguments(self) -> dict[str, Any]:
         """What rebuilds the module, given the task."""
@@ -102,7 +126,8 @@ def spread(table: Float[Tensor, "n dim"]) -> Float[Tensor, " dim"]:
     return torch.where(deviation > 1e-12 * table.abs().amax(0), deviation, 1.0)
 
 
-def require_learnable(system: System, data: Transitions) -> None:
+def learnable_part(system: System, data: Transitions) -> Transitions:
+    """The rows in or near the ranges. Those from far outside would dominate a fit that no controller needs there."""
     if not isinstance(data, Transitions):
         raise InputError(f"fit needs lmg.Transitions(state, action, next_state), not {type(data).__name__}")
     for kind, table, space in (("state", data.state, system.state), ("action", data.action, system.action)):
@@ -116,9 +141,26 @@ def require_learnable(system: System, data: Transitions) -> None:
         raise InputError(
             f"too little data: {len(data)} transitions, and this task needs at least {fewest}; raise data.steps"
         )
-    for name, column in zip(system.action.names, data.action.T, strict=True):
+    near = data[system.state.contains(data.state, RELEVANT_MARGIN)]
+    if len(near) < fewest:
+        raise InputError(
+            f"too little data near the declared ranges: {len(near)} of {len(data)} transitions, and this task needs "
+            f"at least {fewest}; check the ranges and the units"
+        )
+    for name, column in zip(system.action.names, near.action.T, strict=True):
         if column.min() == column.max():
             raise InputError(f"the action {name!r} never varies in the data, so its effect cannot be learned; vary it")
+    return near
+
+
+def _outliers(errors: Float[Tensor, "n state"]) -> Bool[Tensor, " n"]:
+    """Rows that the fit misses by far more than nearly all others, and by enough to matter.
+
+    A bump against a stop or a sensor's glitch is one row, but least squares spread it over the whole model.
+    """
+    sizes = errors.abs()
+    typical = sizes.kthvalue(math.ceil(0.95 * len(sizes)), dim=0).values
+    return ((sizes > 10 * typical) & (sizes > 0.1)).any(-1)
 
 
 def _take_fitted_shapes(module: nn.Module, tensors: Mapping[str, Tensor], prefix: str, *_: object) -> None:

@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from jaxtyping import Float
 from scipy.cluster.vq import kmeans
-from torch import Tensor
+from torch import Tensor, nn
 
 from lmgtorch import checks
 from lmgtorch.data.transitions import FOLDS, Transitions
@@ -28,9 +28,13 @@ _ROWS_FOR_KMEANS = 4000
 # In units of the mean distance from a centre to its nearest neighbour.
 _WIDTHS = (4.0, 2.0, 1.0, 0.5)
 # Strongest first: the first is as good as having no ψ terms.
-_PENALTIES = (1e3, *(10.0**-power for power in range(1, 11)))
+_PENALTIES = (1e3, 1e-2, 1e-3, 1e-4, 1e-5, 1e-6, 1e-8, 1e-10)
 # A more complex candidate must lower the geometric mean of the held-out errors by this share.
 _WORTHWHILE = 0.005
+# Still more centres are tried only if the last increase lowered it by this share.
+_WORTH_MORE_CENTRES = 0.2
+# Of the variance. No controller gains from less, and a smaller model is quicker.
+_GOOD_ENOUGH = 1e-7
 
 
 class _Candidate(NamedTuple):
@@ -41,7 +45,7 @@ class _Candidate(NamedTuple):
 
     @property
     def score(self) -> float:
-        return float(self.fit.fold_errors.mean(0).log().mean())
+        return float(self.fit.fold_errors.mean(0).clamp(min=_GOOD_ENOUGH).log().mean())
 
     def beats(self, other: "_Candidate") -> bool:
         return self.score < other.score - _WORTHWHILE
@@ -54,12 +58,14 @@ class NRBF(LearnedModel):
 
     centres: Tensor
     widths: Tensor
+    affine: Tensor
+    bias: Tensor
     weights: Tensor
 
     def __init__(self, task: System, centres: int | None = None) -> None:
         super().__init__(task)
         self.centre_count = None if centres is None else checks.whole("centres", centres, least=2)
-        self._declare("centres", "widths", "weights")
+        self._declare("centres", "widths", "affine", "bias", "weights")
 
     def arguments(self) -> dict[str, Any]:
         return {"centres": self.centre_count}
@@ -68,11 +74,30 @@ class NRBF(LearnedModel):
     def has_state_dependent_gain(self) -> dict[str, bool]:
         """For each state component, whether held-out error favoured the ψ(x)·u terms."""
         self._require_fitted()
-        used = self.weights[self._additive_size(self.centres) :].any(dim=0)
+        used = self.weights.unflatten(1, (-1, len(self.system.state)))[:, :-1].any(dim=(0, 1))
         return dict(zip(self.system.state.names, used.tolist(), strict=True))
 
     def _change(self, x: Tensor, u: Tensor) -> Tensor:
-        return self._features(self.centres, self.widths, x, u) @ self.weights
+        weights, count = self.weights, self.centres.shape[0]
+        mapped = nn.functional.linear(self._raw_inputs(x, u), self.affine, self.bias)
+        linear, logits = mapped.tensor_split([-count], -1)
+        # Each ψ carries an offset and a gain for each action. Summing over ψ first keeps the products small.
+        local: Tensor = (logits.softmax(-1) @ weights).unflatten(-1, (u.shape[-1] + 1, x.shape[-1]))
+        return linear + (local * with_constant(u).unsqueeze(-1)).sum(-2)
+
+    def _adopt(self, best: _Candidate) -> None:
+        """Fold the standardisation into the weights, which leaves a control step few operations."""
+        inputs, actions, count = len(self.input_mean), len(self.system.action), len(best.centres)
+        slopes, constant, offsets, gains = best.fit.weights.split([inputs, 1, count, actions * count])
+        pull = nn.functional.pad(best.centres / best.widths**2, (0, actions))
+        self.affine = torch.cat([slopes.T, pull]) / self.input_scale
+        self.bias = (
+            torch.cat([constant[0], -0.5 * (best.centres / best.widths).square().sum(-1)])
+            - self.affine @ self.input_mean
+        )
+        gains = gains.unflatten(0, (actions, count)) / self.input_scale[-actions:, None, None]
+        offsets = offsets - (gains * self.input_mean[-actions:, None, None]).sum(0)
+        self.centres, self.widths, self.weights = best.centres, best.widths, torch.cat([*gains, offsets], dim=1)
 
     def _features(self, centres: Tensor, widths: Tensor, x: Tensor, u: Tensor) -> Tensor:
         inputs = self._inputs(x, u)
@@ -81,10 +106,6 @@ class NRBF(LearnedModel):
         pull = centres / widths**2
         psi = (state @ pull.T - 0.5 * (pull * centres).sum(-1)).softmax(-1)
         return torch.cat([with_constant(inputs), psi, (action[..., None] * psi[..., None, :]).flatten(-2)], dim=-1)
-
-    def _additive_size(self, centres: Tensor) -> int:
-        """The number of features before the ψ(x)·u terms."""
-        return len(self.input_mean) + 1 + len(centres)
 
     def _fit(self, data: Transitions, change: Tensor, seed: int, callback: FitCallback) -> Tensor:
         tried = 0
@@ -98,16 +119,19 @@ class NRBF(LearnedModel):
             )
             return candidate
 
-        winners: list[_Candidate] = []
+        best = None
         for count in self._centre_counts(len(data)):
             centres = self._cluster(data, count, seed)
             unit = _neighbour_distance(centres) * centres.new_ones(centres.shape[1])
-            winner = min((attempt(centres, width * unit) for width in _WIDTHS), key=lambda candidate: candidate.score)
-            if winners and not winner.beats(winners[-1]):
+            winner = self._widen_axes(_narrow_while_better(centres, unit, attempt), attempt)
+            if best is not None and winner.score > best.score - _WORTH_MORE_CENTRES:
+                best = winner if winner.beats(best) else best
                 break
-            winners.append(winner)
-        best = self._widen_axes(winners[-1], attempt)
-        self.centres, self.widths, self.weights = best.centres, best.widths, best.fit.weights
+            best = winner
+            if best.score < math.log(_GOOD_ENOUGH) + _WORTH_MORE_CENTRES:
+                break
+        assert best is not None
+        self._adopt(best)
         return best.rmse
 
     def _centre_counts(self, rows: int) -> list[int]:
@@ -119,11 +143,8 @@ class NRBF(LearnedModel):
         return [self.centre_count]
 
     def _cluster(self, data: Transitions, count: int, seed: int) -> Float[Tensor, "centres dim"]:
-        # A random policy can stray far past the ranges, where no controller will ask the model anything.
-        inside = self.system.state.contains(data.state)
-        relevant = data[inside] if inside.sum() >= count * _ROWS_PER_CENTRE else data
         generator = np.random.default_rng(seed)
-        sample = relevant[torch.from_numpy(generator.permutation(len(relevant))[:_ROWS_FOR_KMEANS])]
+        sample = data[torch.from_numpy(generator.permutation(len(data))[:_ROWS_FOR_KMEANS])]
         points = self._inputs(sample.state, sample.action)[:, : -len(self.system.action)]
         return torch.from_numpy(kmeans(points.numpy(), count, iter=1, rng=generator)[0])
 
@@ -138,7 +159,7 @@ class NRBF(LearnedModel):
 
     def _candidate(self, data: Transitions, change: Tensor, centres: Tensor, widths: Tensor) -> _Candidate:
         regression = Regression(partial(self._features, centres, widths), data, change, data.folds())
-        additive = self._additive_size(centres)
+        additive = len(self.input_mean) + 1 + len(centres)
         full = additive + len(centres) * len(self.system.action)
 
         def best_fit(size: int) -> Fit:
@@ -148,6 +169,17 @@ class NRBF(LearnedModel):
 
         fit = _simplest_good([best_fit(additive), best_fit(full)], full, standard_errors=2)
         return _Candidate(centres, widths, fit, regression.rmse(fit))
+
+
+def _narrow_while_better(centres: Tensor, unit: Tensor, attempt: Callable[[Tensor, Tensor], _Candidate]) -> _Candidate:
+    best = attempt(centres, _WIDTHS[0] * unit)
+    for width in _WIDTHS[1:]:
+        narrower = attempt(centres, width * unit)
+        if narrower.beats(best):
+            best = narrower
+        elif best.beats(narrower):  # a tie may only mean that both are too wide to see anything
+            break
+    return best
 
 
 def _simplest_good(fits: list[Fit], size: int, standard_errors: float) -> Fit:

@@ -1,87 +1,66 @@
-"""Run a controller on a plant, and record how each episode went."""
+"""How a controller is judged."""
 
-from collections.abc import Callable
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import torch
-from jaxtyping import Bool, Float
+from jaxtyping import Float
 from torch import Tensor
 
-from lmgtorch import checks, hardware
-from lmgtorch.control.controller import Controller
+from lmgtorch import checks, hardware, seeds
 from lmgtorch.errors import InputError
-from lmgtorch.plants.base import Plant, checked_states
-from lmgtorch.task import Task
+from lmgtorch.space import Range, Space
+from lmgtorch.task import Function
 
-# In widths of the state's range. An episode this far out has failed, and would only go on to overflow.
-_RUNAWAY = 1e3
-_BYTES_PER_EPISODE = 1000
+_BYTES_PER_EPISODE = 5000
 
 
-@dataclass
+@dataclass(kw_only=True)
 class Trial:
-    """How a controller is judged. Episodes begin where the plant's `reset` puts them.
-
-    Args:
-        success: True for the states that count as arrived. An episode ends at the first of them.
-        steps: An episode fails if it has not arrived after this many.
+    """Args:
+    steps: The length of an episode, unless it ends sooner.
+    success: True for the states that count as arrived. The default is the task's goal, if it has one.
+    hold: With 0, an episode succeeds and ends when it arrives. Otherwise it runs in full, and succeeds if
+        it is there throughout its last `hold` steps. Entering a forbidden state always fails it.
+    start: For each state axis, a value or a `[low, high]` to draw from. The default is the plant's own starts.
+    seed: Fixes the starts and the noise, whatever seed the evaluation is given.
     """
 
-    success: Callable[[Tensor], Tensor]
     steps: int
-    episodes: int = 1000
+    episodes: int = 100
+    success: Function | None = None
+    hold: int = 0
+    start: Mapping[str, float | Sequence[float]] | None = None
+    seed: int | None = None
 
     def __post_init__(self) -> None:
-        if not callable(self.success):
+        if self.success is not None and not callable(self.success):
             raise InputError("a trial's success must be a function of the state")
         self.steps = checks.whole("the trial's steps", self.steps, least=1)
-        self.episodes = checks.whole("episodes", self.episodes, least=2)
+        self.episodes = checks.whole("episodes", self.episodes, least=1)
+        self.hold = checks.whole("hold", self.hold, least=0)
+        if self.hold > self.steps:
+            raise InputError(f"a trial of {self.steps} steps cannot hold for {self.hold}")
+        if self.seed is not None:
+            self.seed = checks.whole("the trial's seed", self.seed, least=0)
         hardware.require_memory(
             self.episodes * _BYTES_PER_EPISODE, f"a trial of {self.episodes:,} episodes", "run fewer"
         )
 
-
-class Trajectory(NamedTuple):
-    states: Float[Tensor, "steps+1 state"]
-    actions: Float[Tensor, "steps action"]
-
-
-class Episodes(NamedTuple):
-    succeeded: Bool[Tensor, " episodes"]
-    seconds: Float[Tensor, " episodes"]
-    cost: Float[Tensor, " episodes"]
-    effort: Float[Tensor, " episodes"]
-    first: Trajectory
+    def starts(self, space: Space, seed: int) -> Float[Tensor, "episodes state"] | None:
+        if self.start is None:
+            return None
+        if len(space.indices("the trial's start", self.start)) < len(space):
+            raise InputError(f"the trial's start must name each of {', '.join(space.names)}")
+        generator = torch.Generator().manual_seed(seeds.stream(seed, "starts"))
+        draws = torch.rand(len(space), self.episodes, generator=generator, dtype=torch.float64)
+        return torch.stack(
+            [_column(name, self.start[name], draw) for name, draw in zip(space.names, draws, strict=True)], -1
+        )
 
 
-@torch.no_grad()
-def run_trial(controller: Controller, task: Task, plant: Plant, trial: Trial, seed: int) -> Episodes:
-    count = trial.episodes
-    x = checked_states(plant.reset(count, seed), count, task.state)
-    low, high, _ = task.state.bounds(x)
-    steps, cost, effort = x.new_zeros(3, count)
-    succeeded, running = x.new_zeros(count, dtype=torch.bool), torch.arange(count)
-    states, actions = [], []
-    for step in range(trial.steps + 1):
-        x = task.state.wrap(x)
-        if running[0] == 0:
-            states.append(x[0].clone())
-        running = running[((x[running] - low).abs() < _RUNAWAY * (high - low)).all(-1)]
-        if len(running):
-            succeeded[running] = (
-                checks.call_checked("the trial's success", trial.success, running.shape, x[running]) != 0
-            )
-            running = running[~succeeded[running]]
-        if step == trial.steps or not len(running):
-            break
-        u = x.new_zeros(count, len(task.action))
-        u[running] = controller(x[running])
-        if running[0] == 0:
-            actions.append(u[0].clone())
-        steps[running] += 1
-        cost[running] += task.step_cost(x[running])
-        effort += u.square().sum(-1) * task.dt
-        x = checked_states(plant.step(u), count, task.state)
-    first = Trajectory(torch.stack(states), torch.stack(actions) if actions else x.new_zeros(0, len(task.action)))
-    return Episodes(succeeded, steps * task.dt, cost, effort, first)
+def _column(name: str, given: float | Sequence[float], draws: Tensor) -> Tensor:
+    if isinstance(given, Sequence) and len(given) == 2:
+        ends = Range(*given)
+        return ends.low + (ends.high - ends.low) * draws
+    return torch.full_like(draws, checks.finite(f"the start of {name}", given))

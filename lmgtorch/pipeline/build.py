@@ -1,23 +1,22 @@
-"""Turn plain settings, from a configuration or a stored run, into the library's objects.
+"""Turn the `task` and `model` groups into the library's objects."""
 
-Built-ins are named through fixed tables, so settings from someone else's run can run no code.
-"""
-
-import inspect
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
-from torch import nn
+import torch
 
-from lmgtorch import dynamics, objectives, plants
+from lmgtorch import dynamics, objectives, plants, seeds
+from lmgtorch.dynamics import Descent
+from lmgtorch.dynamics.frozen import Model
 from lmgtorch.errors import InputError
 from lmgtorch.evaluation.trial import Trial
+from lmgtorch.pipeline.settings import TARGET, Settings, call, make
 from lmgtorch.plants import Plant
 from lmgtorch.space import Space
 from lmgtorch.task import System, Task
 
-Settings = Mapping[str, Any]
-Built = TypeVar("Built")
+_PLANTS: dict[str, Callable[..., Plant]] = {**plants.SIMULATORS, "gymnasium": plants.Gymnasium}
+_MODELS: dict[str, Callable[..., Model]] = {**dynamics.LEARNED, "exact": dynamics.Exact}
 
 
 class Setup(NamedTuple):
@@ -28,70 +27,64 @@ class Setup(NamedTuple):
 
 
 def setup(settings: object) -> Setup:
-    """From the `task` group."""
     return call("task", _setup, settings)
 
 
-def model(settings: object, setup: Setup) -> nn.Module:
-    """From the `model` group; not yet fitted."""
-    table: dict[str, Callable[..., nn.Module]] = {**dynamics.LEARNED, "exact": dynamics.Exact}
-    return _named("model", table, settings, task=setup.task, plant=setup.plant)
-
-
-def call(key: str, function: Callable[..., Built], settings: object, /, **context: object) -> Built:
-    """Call with the settings as keyword arguments, plus those parts of the context that the function asks for."""
-    if not isinstance(settings, Mapping):
-        raise InputError(f"{key} must be a mapping of settings, not {settings!r}")
-    parameters = inspect.signature(function).parameters
-    known = [name for name in parameters if name not in context]
-    if unknown := [name for name in settings if name not in known]:
-        raise InputError(f"{key}.{unknown[0]} does not apply; {key} takes {', '.join(known) or 'no settings'}")
-    if missing := [
-        name for name in known if name not in settings and parameters[name].default is inspect.Parameter.empty
-    ]:
-        raise InputError(f"{key}.{missing[0]} is missing")
-    return function(**settings, **{name: value for name, value in context.items() if name in parameters})
-
-
-def _named(key: str, table: Mapping[str, Callable[..., Built]], settings: object, /, **context: object) -> Built:
-    name = settings.get("name") if isinstance(settings, Mapping) else None
-    if not isinstance(settings, Mapping) or not isinstance(name, str) or name not in table:
-        raise InputError(f"{key}.name must be one of {', '.join(table)}, not {name!r}")
-    return call(
-        key, table[name], {setting: value for setting, value in settings.items() if setting != "name"}, **context
-    )
+def model(settings: Settings, setup: Setup, seed: int) -> tuple[Model, Descent | None]:
+    """The model before it is fitted and, for a user's module, how to train it."""
+    descent = None
+    if isinstance(settings, Mapping) and TARGET in settings:
+        descent = call("model.training", Descent, settings.get("training", {}))
+        settings = {name: value for name, value in settings.items() if name != "training"}
+    # Only the exact model may see the plant.
+    context = {"task": setup.task.system, "dt": setup.task.dt} | ({} if descent else {"plant": setup.plant})
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seeds.stream(seed, "initial weights"))
+        return make("model", _MODELS, settings, function_is_result=True, **context), descent
 
 
 def _setup(
-    name: str,
     state: Settings,
     action: Settings,
     dt: float,
     cost: Settings,
     plant: Settings,
     trial: Settings,
+    name: str = "the task",
+    action_cost: Settings | None = None,
     goal: Settings | None = None,
+    forbidden: Settings | None = None,
+    penalty: float = Task.penalty,
     discount: float | None = None,
-    temperature: float = 1.0,
+    temperature: float | None = None,
 ) -> Setup:
     system = System(state=Space.from_description(state), action=Space.from_description(action), dt=dt)
-    context = {"state": system.state, "dt": system.dt}
 
-    def region(key: str, settings: Settings) -> objectives.Near:
-        return _named(key, objectives.REGIONS, settings, **context)
-
-    def make_trial(success: Settings, steps: int, episodes: int = Trial.episodes) -> Trial:
-        return Trial(region("task.trial.success", success), steps, episodes)
+    def function(key: str, table: Mapping[str, Any], settings: Settings | None, space: Space = system.state) -> Any:
+        if settings is None:
+            return None
+        return make(f"task.{key}", table, settings, function_is_result=True, space=space, dt=system.dt)
 
     task = Task(
         state=system.state,
         action=system.action,
         dt=system.dt,
-        cost=_named("task.cost", objectives.COSTS, cost, **context),
-        goal=None if goal is None else region("task.goal", goal),
+        cost=function("cost", objectives.COSTS, cost),
+        action_cost=function("action_cost", objectives.COSTS, action_cost, system.action),
+        goal=function("goal", objectives.REGIONS, goal),
+        forbidden=function("forbidden", objectives.REGIONS, forbidden),
+        penalty=penalty,
         discount=discount,
         temperature=temperature,
     )
-    return Setup(
-        str(name), task, _named("task.plant", plants.BUILT_IN, plant, **context), call("task.trial", make_trial, trial)
-    )
+    if isinstance(trial, Mapping) and "success" in trial:
+        trial = {**trial, "success": function("trial.success", objectives.REGIONS, trial["success"])}
+    own_trial = isinstance(trial, Mapping) and TARGET in trial
+    made_trial = make("task.trial", {}, trial, task=task) if own_trial else call("task.trial", Trial, trial)
+    made_plant = make("task.plant", _PLANTS, plant, task=task, dt=task.dt)
+    for key, made, kind in (("plant", made_plant, Plant), ("trial", made_trial, Trial)):
+        if not isinstance(made, kind):
+            base = "lmg.plants.Simulator" if kind is Plant else "lmg.Trial"
+            raise InputError(f"task.{key} must give an instance of {base}, not a {type(made).__name__}")
+    made_trial.starts(task.state, 0)  # so that a mistake there is found before training, not after
+    return Setup(str(name), task, made_plant, made_trial)

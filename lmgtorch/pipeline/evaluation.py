@@ -1,19 +1,21 @@
 """Rerun a stored controller on its plant, with parameters varied."""
 
 import dataclasses
+import sys
 from contextlib import closing
 from pathlib import Path
+from typing import Any
 
+from lmgtorch import checks
+from lmgtorch.data.transitions import Transitions
 from lmgtorch.errors import FileError, InputError
 from lmgtorch.pipeline import build
-from lmgtorch.pipeline.build import Settings
 from lmgtorch.pipeline.results import publish, try_on_plant
+from lmgtorch.pipeline.settings import Settings, call, code_named_in
 from lmgtorch.report.board import Board
 from lmgtorch.report.progress import Progress
-from lmgtorch.report.tables import controller_facts
-from lmgtorch.runs.folder import METRICS
-from lmgtorch.runs.stored import load, run_settings
-from lmgtorch.storage import write_json
+from lmgtorch.runs.folder import DATA
+from lmgtorch.runs.stored import finished_record, load
 
 
 @dataclasses.dataclass
@@ -22,33 +24,52 @@ class _Request:
     vary: Settings | None
     episodes: int | None
     seed: int | None
+    trust: bool
 
 
 def evaluate_run(settings: Settings, folder: Path, progress: Progress) -> str:
     """Write an evaluation's files into `folder`, and return its summary."""
-    request = build.call("config", _Request, settings)
+    request = call("config", _Request, settings)
     if request.run is None:
         raise InputError("name the run to evaluate: run=DIR")
     run = Path(str(request.run)).expanduser()
-    trained = run_settings(run)
+    record = finished_record(run)
+    trained, uses_own_code = record["config"], _allow_own_code(run, record, checks.flag("trust", request.trust))
+    seed = trained.get("seed", 0)
     try:
         setup = build.setup(trained.get("task"))
+        model = build.model(trained.get("model"), setup, seed)[0] if uses_own_code else None
     except InputError as error:
-        raise FileError(f"{run / 'run.json'} is damaged, or needs a newer lmgtorch: {error}") from error
-    if request.episodes is not None:
-        setup = setup._replace(trial=dataclasses.replace(setup.trial, episodes=request.episodes))
-    controller = load(run)
+        raise FileError(f"cannot rebuild the task in {run / 'run.json'}: {error}") from error
+    controller = load(run, model=model)
+    data = Transitions.load(run / DATA) if (run / DATA).exists() else None
 
-    seed = trained.get("seed", 0) if request.seed is None else request.seed
+    if request.episodes is not None:
+        setup.trial.episodes = checks.whole("episodes", request.episodes, least=1)
+    if request.seed is not None:
+        seed = checks.whole("seed", request.seed, least=0)
+        setup.trial.seed = None if setup.trial.seed is None else seed
     outcomes = try_on_plant(controller, setup, request.vary, seed, progress)
-    write_json(folder / METRICS, {"evaluation": [outcome.describe() for outcome in outcomes]})
     with closing(Board(folder)) as board, progress.stage("report", "Writing the report"):
         return publish(
             folder,
             board,
+            setup,
             controller,
+            data,
             outcomes,
             title=f"Evaluation on {setup.name}",
-            facts={"run": str(run), **controller_facts(controller)},
+            facts={"run": str(run)},
             settings={**trained, "evaluation": settings},
+            metrics={},
         )
+
+
+def _allow_own_code(run: Path, record: dict[str, Any], trust: bool) -> bool:
+    """Whether the run names any code of its user's. If so, it must be trusted, and its folders become importable."""
+    named = sorted(set(code_named_in(record["config"])))
+    if named and not trust:
+        raise InputError(f"the run in {run} imports {', '.join(named)}; if you trust that code, pass trust=true")
+    if named:
+        sys.path += [folder for folder in record.get("code_folders", []) if folder not in sys.path]
+    return bool(named)

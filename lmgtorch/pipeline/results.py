@@ -4,15 +4,19 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from lmgtorch.control.controller import Controller
+from lmgtorch.data.transitions import Transitions
+from lmgtorch.evaluation.coverage import coverage, visited_states
 from lmgtorch.evaluation.evaluate import Outcome, combinations, evaluate
-from lmgtorch.pipeline.build import Settings, Setup
-from lmgtorch.report import figures
+from lmgtorch.pipeline.build import Setup
+from lmgtorch.pipeline.settings import Settings
+from lmgtorch.report import curves, maps
 from lmgtorch.report.board import Board
-from lmgtorch.report.figures import Picture
+from lmgtorch.report.canvas import Picture
 from lmgtorch.report.page import write_page
 from lmgtorch.report.progress import Progress
-from lmgtorch.report.tables import as_text, outcome_table
-from lmgtorch.runs.folder import REPORT
+from lmgtorch.report.tables import controller_facts, coverage_warnings, summary
+from lmgtorch.runs.folder import METRICS, REPORT
+from lmgtorch.storage import write_json
 
 
 def try_on_plant(
@@ -31,25 +35,40 @@ def try_on_plant(
 def publish(
     folder: Path,
     board: Board,
+    setup: Setup,
     controller: Controller,
+    data: Transitions | None,
     outcomes: Sequence[Outcome],
     *,
     title: str,
     facts: Mapping[str, str],
     settings: Settings,
+    metrics: Mapping[str, object],
     training: Sequence[Picture] = (),
 ) -> str:
-    """Write the page and the same pictures to TensorBoard, and return the summary."""
+    """Write the metrics, the page and the same pictures to TensorBoard, and return the summary."""
+    visited = visited_states([trajectory for outcome in outcomes for trajectory in outcome.trajectories])
+    covered = coverage(setup.task.state, visited, data)
+    evaluation = [outcome.describe() for outcome in outcomes]
+    write_json(folder / METRICS, {**metrics, "evaluation": evaluation, "coverage": covered._asdict()})
+
     sections = {
-        "As the plant changes": [figures.metrics(outcomes)] if len(outcomes) > 1 else [],
-        "Controller": figures.maps(controller, outcomes[0].trajectory),
-        "Trajectory": [figures.trajectories(controller.system, outcomes)],
+        "As the plant changes": [curves.metrics(outcomes)] if len(outcomes) > 1 else [],
+        "Controller": maps.value_and_policy(setup.task, controller, outcomes[0].trajectories[0]),
+        "Trajectory": [curves.trajectories(setup.task, outcomes)],
+        "Data": [] if data is None else [maps.data_and_visits(setup.task.state, data, visited)],
         "Training": list(training),
     }
     sections = {heading: pictures for heading, pictures in sections.items() if pictures}
     board.results(settings, outcomes, [picture for pictures in sections.values() for picture in pictures])
-    write_page(folder / REPORT, title=title, facts=facts, outcomes=outcomes, sections=sections, settings=settings)
-    footnote = f"(means over {outcomes[0].episodes} episodes, with 95% intervals)"
-    return (
-        f"{title}\n{as_text([list(fact) for fact in facts.items()])}\n\n{as_text(outcome_table(outcomes))}\n{footnote}"
+    facts, warnings = {**facts, **controller_facts(controller)}, coverage_warnings(covered)
+    write_page(
+        folder / REPORT,
+        title=title,
+        facts=facts,
+        warnings=warnings,
+        outcomes=outcomes,
+        sections=sections,
+        settings=settings,
     )
+    return summary(title, facts, outcomes, warnings)

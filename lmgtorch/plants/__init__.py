@@ -1,9 +1,10 @@
 """Plants: physics only."""
 
-from lmgtorch.plants.base import Plant, Simulator
+from lmgtorch.plants.base import Plant, Simulator, Step
+from lmgtorch.plants.environment import Gymnasium
 from lmgtorch.plants.pendulum import PaperPendulum
 
-# The only plants that a stored file can name.
-BUILT_IN: dict[str, type[Simulator]] = {"paper_pendulum": PaperPendulum}
+# The only equations that a stored file can name.
+SIMULATORS: dict[str, type[Simulator]] = {"paper_pendulum": PaperPendulum}
 
-__all__ = ["PaperPendulum", "Plant", "Simulator"]
+__all__ = ["Gymnasium", "PaperPendulum", "Plant", "Simulator", "Step"]

@@ -1,33 +1,48 @@
 """What is controlled."""
 
-import dataclasses
+import copy
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from typing import Self
+from numbers import Real
+from typing import NamedTuple, Self
 
 import torch
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 from torch import Tensor
 
+from lmgtorch import checks
 from lmgtorch.errors import InputError
-from lmgtorch.space import Space
+from lmgtorch.plants.translation import Translation
+from lmgtorch.task import System
+
+
+class Step(NamedTuple):
+    """What a step of a batch of episodes gives. Rows of episodes that were not running mean nothing."""
+
+    state: Float[Tensor, "episodes state"]
+    ended: Bool[Tensor, " episodes"] | None = None
+    """Where the plant itself ended the episode with this step."""
+    reward: Float[Tensor, " episodes"] | None = None
 
 
 class Plant(ABC):
     """Runs a batch of episodes side by side, and has named parameters that an evaluation can vary."""
 
-    @abstractmethod
-    def reset(self, episodes: int, seed: int) -> Float[Tensor, "episodes state"]:
-        """Start the episodes. The seed fixes their starts and their noise."""
+    translation: Translation | None = None
+    """For a plant with observations and actions of its own, how they relate to the task's."""
 
     @abstractmethod
-    def step(self, action: Float[Tensor, "episodes action"]) -> Float[Tensor, "episodes state"]: ...
+    def reset(self, episodes: int, seed: int, start: Tensor | None = None) -> Float[Tensor, "episodes state"]:
+        """Start the episodes, at `start` if it is given. The seed fixes the noise, and any other starts."""
 
     @abstractmethod
-    def parameters(self) -> dict[str, float]: ...
+    def step(self, action: Float[Tensor, "episodes action"], running: Bool[Tensor, " episodes"]) -> Step:
+        """Advance the episodes that are running, and no others."""
 
-    @abstractmethod
-    def _with_parameters(self, changes: Mapping[str, float]) -> Self: ...
+    def parameters(self) -> dict[str, float]:
+        # dt belongs to the task: a controller and its trial are both made for one dt.
+        return {name: value for name, value in numeric_attributes(self).items() if name != "dt"}
 
     def varied(self, changes: Mapping[str, float]) -> Self:
         """A new plant with some parameters changed."""
@@ -36,15 +51,20 @@ class Plant(ABC):
             raise InputError(f"the plant has no parameter {unknown[0]!r} to vary; it has {', '.join(known) or 'none'}")
         return self._with_parameters(changes)
 
+    def _with_parameters(self, changes: Mapping[str, float]) -> Self:
+        plant = copy.deepcopy(self)
+        for name, value in changes.items():
+            setattr(plant, name, like(getattr(plant, name), value))
+        if changes and hasattr(plant, "__post_init__"):  # a dataclass checks and derives its fields there
+            plant.__post_init__()
+        return plant
 
-@dataclasses.dataclass
+
 class Simulator(Plant):
-    """A plant given by equations. Subclass it as a dataclass: its numeric fields are its parameters."""
+    """A plant given by equations. Its public numeric attributes are its parameters."""
 
     @abstractmethod
-    def dynamics(
-        self, x: Float[Tensor, "*batch state"], u: Float[Tensor, "*batch action"]
-    ) -> Float[Tensor, "*batch state"]:
+    def dynamics(self, x: Float[Tensor, "n state"], u: Float[Tensor, "n action"]) -> Float[Tensor, "n state"]:
         """The next state, without noise. This is the exact model."""
 
     @abstractmethod
@@ -56,29 +76,48 @@ class Simulator(Plant):
         """Disturb the states that a step has reached."""
         return x
 
-    def reset(self, episodes: int, seed: int) -> Tensor:
+    def reset(self, episodes: int, seed: int, start: Tensor | None = None) -> Tensor:
         self._generator = torch.Generator().manual_seed(seed)
-        self._state = self.start(episodes, self._generator).double()
+        given = self.start(episodes, self._generator) if start is None else start
+        self._state = checks.as_tensor("the plant's start", given).to(torch.float64, copy=True)
         return self._state
 
-    def step(self, action: Tensor) -> Tensor:
-        self._state = self.add_noise(self.dynamics(self._state, action), self._generator)
-        return self._state
+    def step(self, action: Tensor, running: Tensor) -> Step:
+        x, reached = self._state[running], self._state.clone()
+        ahead = checks.call_in_own_precision("the plant's dynamics", self.dynamics, x, action[running])[0]
+        if ahead.shape != x.shape:
+            raise InputError(
+                f"the plant's dynamics returned shape {tuple(ahead.shape)} for states of shape {tuple(x.shape)}"
+            )
+        reached[running] = ahead.to(x)
+        # Noise is drawn for every episode, so that each gets the same however early the others end.
+        self._state = self.add_noise(reached, self._generator)
+        return Step(self._state)
 
-    def parameters(self) -> dict[str, float]:
-        values = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
-        # dt belongs to the task: a controller and its trial are both made for one dt.
-        return {name: value for name, value in values.items() if isinstance(value, int | float) and name != "dt"}
 
-    def _with_parameters(self, changes: Mapping[str, float]) -> Self:
-        return dataclasses.replace(self, **changes)
-
-
-def checked_states(states: Tensor, episodes: int, space: Space) -> Float[Tensor, "episodes state"]:
-    """What a plant returned, once it is known to fit the task."""
-    if states.shape != (episodes, len(space)):
+def checked_reset(plant: Plant, system: System, episodes: int, seed: int, start: Tensor | None = None) -> Tensor:
+    """Reset a plant, and make sure that it is one for this task."""
+    if not isinstance(plant, Plant):
+        raise InputError(f"a plant must be an instance of lmg.plants.Simulator or Plant, not {plant!r}")
+    if not math.isclose(own_dt := getattr(plant, "dt", system.dt), system.dt):
+        raise InputError(f"the plant's dt is {own_dt:g}, but the task's is {system.dt:g}; make them the same")
+    states = plant.reset(episodes, seed, start)
+    if states.shape != (episodes, len(system.state)) or not states.isfinite().all():
         raise InputError(
-            f"the plant returned shape {tuple(states.shape)} for {episodes} episodes, "
-            f"but the task's state is {', '.join(space.names)}"
+            f"the plant must start {episodes} episodes with a finite {', '.join(system.state.names)} each; "
+            f"it gave shape {tuple(states.shape)}"
         )
     return states.double()
+
+
+def numeric_attributes(owner: object) -> dict[str, float]:
+    values = {**vars(type(owner)), **vars(owner)}
+    public = {name: value for name, value in values.items() if not name.startswith("_")}
+    return {
+        name: float(value) for name, value in public.items() if isinstance(value, Real) and not isinstance(value, bool)
+    }
+
+
+def like(old: object, new: float) -> float:
+    """Keeps a count an integer."""
+    return int(new) if isinstance(old, int) and new == int(new) else new

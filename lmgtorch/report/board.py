@@ -10,7 +10,7 @@ from torch.utils.tensorboard import SummaryWriter
 
 from lmgtorch.dynamics import FitStep
 from lmgtorch.evaluation.evaluate import Outcome
-from lmgtorch.report.figures import Picture
+from lmgtorch.report.canvas import Picture
 from lmgtorch.solver.solution import SolverStep
 
 
@@ -34,7 +34,7 @@ class Board:
         for picture in pictures:
             self._writer.add_image(picture.tag, imread(io.BytesIO(picture.png))[..., :3], 0, dataformats="HWC")
         first, *others = (
-            {f"evaluation/{name}": estimate.mean for name, estimate in outcome.metrics().items() if estimate}
+            {f"evaluation/{name}": estimate.mean for name, (_, estimate, _) in outcome.metrics().items() if estimate}
             for outcome in outcomes
         )
         # "." keeps them in this run; the default makes a stray sub-run.

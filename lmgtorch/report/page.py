@@ -8,7 +8,7 @@ from pathlib import Path
 import jinja2
 
 from lmgtorch.evaluation.evaluate import Outcome
-from lmgtorch.report.figures import Picture
+from lmgtorch.report.canvas import Picture
 from lmgtorch.report.tables import outcome_table
 from lmgtorch.storage import write_atomically
 
@@ -18,6 +18,7 @@ def write_page(
     *,
     title: str,
     facts: Mapping[str, str],
+    warnings: Sequence[str],
     outcomes: Sequence[Outcome],
     sections: Mapping[str, Sequence[Picture]],
     settings: Mapping[str, object],
@@ -29,6 +30,7 @@ def write_page(
     page = environment.get_template("page.html").render(
         title=title,
         facts=facts,
+        warnings=warnings,
         table=outcome_table(outcomes),
         episodes=outcomes[0].episodes,
         sections=sections,

@@ -38,6 +38,8 @@ class OutputFolder:
         held = _outputs(path)
         if not trains and any(file.name in ("run.json", CONTROLLER) for file in held):
             raise FileError(f"{path} holds a trained run, which an evaluation never alters; choose another folder")
+        if "in_sweep" in record and any(_field(file, "in_sweep") == record["in_sweep"] for file in held):
+            raise FileError(f"another job of this sweep wrote {path}; give each its own hydra.sweep.subdir")
         occupied = bool(held) and not _left_by_a_failure(path, held)
         if occupied and not overwrite:
             what = next((f"a {name.removesuffix('.json')}" for name in _RECORDS if path / name in held), held[0].name)
@@ -83,8 +85,8 @@ class OutputFolder:
         write_json(self.work / self._record_name, self.record)
 
     def _move_in(self) -> None:
-        old = _outputs(self.path)
         new = {self.path / file.relative_to(self.work): file for file in _outputs(self.work)}
+        old = {file for folder in {target.parent for target in new} for file in _outputs(folder)}
         # The record goes first and still says "running", so a half-replaced folder never passes for finished.
         for target in sorted(new, key=lambda file: file != self.path / self._record_name):
             target.parent.mkdir(parents=True, exist_ok=True)
@@ -123,9 +125,14 @@ def _left_by_a_failure(path: Path, held: list[Path]) -> bool:
     """Whether the folder holds only the trace of an attempt that produced nothing, so that a retry may have it."""
     if any(file.name in (CONTROLLER, METRICS, DATA) for file in held):
         return False
+    return any(_field(file, "status") == "failed" for file in held if file.parent == path)
+
+
+def _field(file: Path, name: str) -> object:
+    """A field of a record; None for any other file, or a damaged one."""
     with suppress(FileError):
-        return any(read_record(path / name).get("status") == "failed" for name in _RECORDS if path / name in held)
-    return False
+        return read_record(file).get(name) if file.name in _RECORDS else None
+    return None
 
 
 def _remove(files: list[Path], root: Path) -> None:

@@ -20,13 +20,13 @@ def load(path: str | os.PathLike[str], *, model: Model | None = None) -> Control
     """
     location = Path(path).expanduser()
     if location.is_dir():
-        run_settings(location)
+        finished_record(location)
         location /= CONTROLLER
     return read_controller(location, model)
 
 
-def run_settings(folder: Path) -> dict[str, Any]:
-    """The resolved configuration of a finished run, as plain data."""
+def finished_record(folder: Path) -> dict[str, Any]:
+    """The `run.json` of a finished run, as plain data."""
     if (folder / "sweep.json").is_file():
         example = next(iter(members(folder)), folder / "0")
         raise FileError(f"{folder} holds a sweep; name one of its runs, such as {example}")
@@ -40,4 +40,4 @@ def run_settings(folder: Path) -> dict[str, Any]:
         raise FileError(f"the run in {folder} {reason}; train it again")
     if not isinstance(record.get("config"), dict):
         raise FileError(f"{folder / 'run.json'} is damaged: it holds no configuration")
-    return dict(record["config"])
+    return record

@@ -11,7 +11,6 @@ from lmgtorch.solver.solution import Problem, Solution
 
 # On the paper's pendulum a residual of 6% leaves u within a few percent, and one of 25% does not.
 LIMIT = 0.15
-TARGET = 0.03
 QUADRATURE_TARGET = 0.005
 _PROBES = 2048
 
@@ -35,15 +34,17 @@ def measure(problem: Problem, solution: Solution, coarser: Solution | None) -> A
     as_solved, finer = (backup(weights) for backup in backups)
     value = solution.value(probes)
     residual, quadrature = finer - average_cost - value, finer - as_solved
-    if problem.task.goal is None:
+    if problem.task.goal is None and not problem.task.bounded:
         return Accuracy(problem.relative_rms(residual), problem.relative_rms(quadrature), 0.0)
-    # v jumps at a goal's edge, so the residual near it is large on any grid. It is judged away from the edge,
-    # and what the edge costs in accuracy shows in how v differs from a coarser solve.
+    # v jumps at a goal's edge and wherever the actions' limits decide the outcome, and the residual near a jump
+    # is large on any grid. The median looks past them. What they cost shows in how v differs from a coarser solve.
     away = backups[1].exit_probability() < 1e-4
     medians = [
         float(part[away].abs().median()) / problem.cost_scale if away.any() else 0.0 for part in (residual, quadrature)
     ]
-    shift = float("inf") if coarser is None else float((value - coarser.value(probes)).norm() / value.norm())
+    shift = 0.0 if problem.task.goal is None else float("inf")
+    if coarser is not None and problem.task.goal is not None:
+        shift = float((value - coarser.value(probes)).abs().median() / value.abs().median())
     return Accuracy(medians[0], medians[1], shift)
 
 

@@ -23,7 +23,7 @@ TOLERANCE = 1e-6
 
 def memory(basis: Basis, baseline: Baseline) -> int:
     successors = basis.node_count * baseline.successor_count
-    prepared = 12 * min(successors * basis.numbers_per_state, MOST_PREPARED_ENTRIES)
+    prepared = 18 * min(successors * basis.numbers_per_state, MOST_PREPARED_ENTRIES)
     vectors = 8 * (basis.node_count * (KRYLOV_VECTORS + 20) + 4 * basis.weight_count)
     return prepared + vectors + 8 * successors * (len(basis.space) + 3) + basis.fitting_bytes
 
@@ -67,7 +67,8 @@ def solve(
     if problem.task.horizon != "average cost":
         return Solution(basis, baseline, fit(values), 0.0)
     lowest = basis.sampler(nodes)(fit(values)).min()
-    return Solution(basis, baseline, fit(values - lowest), float(change.mean()))
+    values = values - lowest
+    return Solution(basis, baseline, fit(values), float((backup(fit(values)) - values).mean()))
 
 
 def _damped(derivative: LinearMap, fit: LinearMap, drop_mean: LinearMap, damping: float, step: Tensor) -> Tensor:

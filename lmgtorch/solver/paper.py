@@ -4,7 +4,7 @@ With an average cost, the printed objective is minimised by w = 0. This one fixe
 
     κ·z(x) = exp((α−1)·q(x)/λ) · E[z(x′)],      κ = exp((α−1)·ρ/λ),
 
-in w and κ together, by Gauss–Newton. With a goal, z = 1 there and κ = 1.
+in w and κ together, by Gauss–Newton. With a goal, κ = 1, and z′ = 1 for a step into it.
 """
 
 import math
@@ -65,11 +65,10 @@ def solve(
 
 def _expected_features(problem: Problem, basis: PaperBasis, baseline: Baseline, nodes: Tensor) -> tuple[Tensor, Tensor]:
     """E[Φ(x′)] over the steps that go on, and the probability of those that end in the goal."""
-    successors, log_weights = baseline.successors(problem.checked_model, nodes)
-    outside = ~problem.task.in_goal(nodes)
+    successors, log_weights, _ = baseline.successors(problem.checked_model, nodes)
     ahead, ending = nodes.new_zeros(len(nodes), basis.weight_count), nodes.new_ones(len(nodes))
     for states, weight in zip(successors.unbind(1), log_weights.exp(), strict=True):
-        going_on = weight * (outside & ~problem.task.in_goal(states))
+        going_on = weight * ~problem.task.in_goal(states)
         ahead += going_on[:, None] * basis.features(states)
         ending -= going_on
     return ahead, ending

@@ -26,6 +26,7 @@ def refine(
     if problem.task.goal is not None:
         with suppress(SolveError):  # without it the accuracy check fails, and says so
             coarser = solve_on(bases[0].coarser(), baseline, start)
+            start = start or coarser.value
         baseline = baseline.refined()
     while True:
         try:
@@ -42,7 +43,7 @@ def refine(
             acceptable = solution, measured
         if measured.quadrature > accuracy.QUADRATURE_TARGET and _affordable(bases[0], baseline.refined()):
             baseline = baseline.refined()
-        elif not measured.within(accuracy.TARGET) and len(bases) > 1:
+        elif not measured.within(bases[0].target_error) and len(bases) > 1:
             bases, coarser = bases[1:], solution
         elif measured.within(accuracy.LIMIT):
             return solution, measured

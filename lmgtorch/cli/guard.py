@@ -1,4 +1,4 @@
-"""Guard a sweep's folder as a whole. Hydra writes there before any job could object, so this is a callback."""
+"""Guard the output folder, a sweep's as a whole. Hydra writes there before a job could object, hence a callback."""
 
 import sys
 from pathlib import Path
@@ -8,24 +8,36 @@ from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.experimental.callback import Callback
 from omegaconf import DictConfig, flag_override
 
-from lmgtorch.cli.job import print_error, wants_overwrite
+from lmgtorch import checks
+from lmgtorch.cli.job import FAILURE_PREFIX, print_error
 from lmgtorch.errors import LmgError
 from lmgtorch.runs.folder import OutputFolder, members
 
 
-class SweepGuard(Callback):
+class FolderGuard(Callback):
     """Hydra turns a callback's exception into a warning, so these methods exit instead."""
 
     def __init__(self, trains: bool) -> None:
         self.trains = trains
 
+    def on_run_start(self, config: DictConfig, **kwargs: Any) -> None:
+        try:
+            Path(str(config.hydra.run.dir)).mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            print_error(f"cannot make the folder {config.hydra.run.dir}: {error.strerror}")
+            sys.exit(1)
+
     def on_multirun_start(self, config: DictConfig, **kwargs: Any) -> None:
         try:
             path = Path(str(config.hydra.sweep.dir)).absolute()
-            self.folder = OutputFolder(path, "sweep", {}, overwrite=wants_overwrite(config), trains=self.trains)
+            self.folder = OutputFolder(
+                path, "sweep", {}, overwrite=checks.flag("overwrite", config.overwrite), trains=self.trains
+            )
         except (LmgError, OSError) as error:
             print_error(error)
             sys.exit(1)
+        for mark in self.folder.work.glob(f"{FAILURE_PREFIX}*"):  # left by a sweep that was killed
+            mark.unlink()
         # Each job composes its configuration again from the overrides, so the folder goes there too.
         # Naming it also stops a default that depends on the job's settings from scattering the jobs.
         with flag_override(config.hydra, "readonly", False):
@@ -35,15 +47,18 @@ class SweepGuard(Callback):
             )
 
     def on_multirun_end(self, config: DictConfig, **kwargs: Any) -> None:
-        jobs = members(self.folder.work)
-        failed = [record["in_sweep"] for record in jobs.values() if record.get("status") != "finished"]
+        marks = list(self.folder.work.glob(f"{FAILURE_PREFIX}*"))
+        failed = sorted(int(mark.name.removeprefix(FAILURE_PREFIX)) for mark in marks)
+        for mark in marks:
+            mark.unlink()
+        finished = sum(record.get("status") == "finished" for record in members(self.folder.work).values())
         if not failed:
             self.folder.finish()
-            print(f"\nAll {len(jobs)} jobs finished. Files: {self.folder.path}")
+            print(f"\nAll {finished} jobs finished. Files: {self.folder.path}")
             return
-        reason = f"{len(failed)} of {len(jobs)} jobs failed ({', '.join(failed)})"
+        reason = f"{len(failed)} of {len(failed) + finished} jobs failed ({', '.join(map(str, failed))})"
         self.folder.fail(reason)
         kept = f"; what {self.folder.path} held is unchanged" if self.folder.replaces else ""
-        others = f"; the others are in {self.folder.work}" if len(failed) < len(jobs) else ""
+        others = f"; the others are in {self.folder.work}" if finished else ""
         print_error(f"{reason}{kept}{others}")
         sys.exit(1)

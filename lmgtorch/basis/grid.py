@@ -1,0 +1,115 @@
+"""What the piecewise polynomial bases share.
+
+Weights form a padded grid, so that those that bear on a cell are always adjacent along each axis.
+"""
+
+import math
+import warnings
+from abc import abstractmethod
+from collections.abc import Sequence
+from typing import ClassVar, NamedTuple
+
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from lmgtorch.basis.base import Basis, LinearMap, outer_product
+from lmgtorch.hardware import PerDevice
+from lmgtorch.space import Angle, Space
+
+
+class _Layout(NamedTuple):
+    origin: Tensor
+    """Where 0 lies, in cells."""
+    spacing: Tensor
+    last_cell: Tensor
+    strides: Tensor
+    offsets: Tensor
+
+
+class GridBasis(Basis):
+    order: ClassVar[int]
+    """How many weights bear on a cell along one axis."""
+    default_cells: ClassVar[tuple[int, ...]]
+    """Cells an axis to start from, in one dimension, two, and so on."""
+    most_default_nodes: ClassVar[int]
+
+    def __init__(self, space: Space, resolution: int | Sequence[int]) -> None:
+        super().__init__(space, resolution)
+        self._cells = [
+            count if isinstance(axis, Angle) else count - 1
+            for axis, count in zip(space.axes, self.resolution, strict=True)
+        ]
+        self._sizes = [cells + self.order - 1 for cells in self._cells]
+        self._layout = PerDevice(self._make_layout)
+
+    @classmethod
+    def default_resolutions(cls, space: Space) -> list[tuple[int, ...]]:
+        first = cls.default_cells[min(len(space), len(cls.default_cells)) - 1]
+        # An even number of cells puts a node at the middle of each axis, where targets tend to be.
+        cells = [2 * round(first * factor / 2) for factor in (1, 1.5, 2, 3, 4)]
+        ladder = [tuple(count + (not isinstance(axis, Angle)) for axis in space.axes) for count in cells]
+        return ladder[:1] + [counts for counts in ladder[1:] if math.prod(counts) <= cls.most_default_nodes]
+
+    @property
+    def weight_count(self) -> int:
+        return math.prod(self._sizes)
+
+    @property
+    def numbers_per_state(self) -> int:
+        return int(self.order ** len(self.space))
+
+    def sampler(self, x: Tensor) -> LinearMap:
+        columns, position = self._locate(x)
+        entries = outer_product(self._shapes(position).unbind(1)).flatten()
+        row_starts = torch.arange(0, len(entries) + 1, self.numbers_per_state, dtype=torch.int32, device=x.device)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Sparse")  # torch announces on first use that CSR is in beta
+            size = (len(x), self.weight_count)
+            return torch.sparse_csr_tensor(
+                row_starts, columns.flatten().int(), entries, size, check_invariants=False
+            ).mv
+
+    def value(self, weights: Tensor, x: Tensor) -> Tensor:
+        columns, position = self._locate(x)
+        return (weights.take(columns) * outer_product(self._shapes(position).unbind(1))).sum(-1)
+
+    def gradient(self, weights: Tensor, x: Tensor) -> Tensor:
+        columns, position = self._locate(x)
+        nearby, shapes, slopes = (
+            weights.take(columns),
+            self._shapes(position).unbind(1),
+            self._slopes(position).unbind(1),
+        )
+        partials = [
+            (nearby * outer_product([*shapes[:axis], slope, *shapes[axis + 1 :]])).sum(-1)
+            for axis, slope in enumerate(slopes)
+        ]
+        return torch.stack(partials, dim=-1) / self._layout(x).spacing
+
+    @abstractmethod
+    def _shapes(self, position: Float[Tensor, "n state"]) -> Float[Tensor, "n state order"]:
+        """The functions of a cell along each axis, at a position in [0, 1]."""
+
+    @abstractmethod
+    def _slopes(self, position: Float[Tensor, "n state"]) -> Float[Tensor, "n state order"]: ...
+
+    def _locate(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """The indices of the weights that bear on each state, and its position in its cell."""
+        layout = self._layout(x)
+        position = torch.addcdiv(layout.origin, self.space.confine(x), layout.spacing)
+        # fmin gives a NaN state a valid cell, so that it becomes a NaN value rather than a wild index.
+        cell = position.trunc().fmin(layout.last_cell)
+        return (cell.long() * layout.strides).sum(-1, keepdim=True) + layout.offsets, position - cell
+
+    def _make_layout(self, like: Tensor) -> _Layout:
+        dimensions, spacing = len(self.space), like.new_tensor(self.space.spacing(self.resolution))
+        strides = torch.tensor([math.prod(self._sizes[axis + 1 :]) for axis in range(dimensions)])
+        corners = torch.cartesian_prod(*[torch.arange(self.order)] * dimensions).reshape(-1, dimensions)
+        return _Layout(
+            origin=-self.space.bounds(like).low / spacing,
+            spacing=spacing,
+            last_cell=like.new_tensor(self._cells) - 1,
+            strides=strides.to(like.device),
+            offsets=(corners @ strides).to(like.device),
+        )

@@ -1,0 +1,40 @@
+"""Multilinear interpolation on a grid. Monotone, so a solve converges at any temperature; first order."""
+
+import torch
+from torch import Tensor
+
+from lmgtorch.basis.base import LinearMap
+from lmgtorch.basis.grid import GridBasis
+
+
+class Multilinear(GridBasis):
+    name = "multilinear"
+    order = 2
+    default_cells = (512, 128, 36, 16, 8, 4)
+    most_default_nodes = 160_000
+    fewest_nodes = 2
+    target_error = 0.1  # halving it takes twice the nodes along every axis
+    fitting_bytes = 0
+
+    def fitter(self, device: torch.device) -> LinearMap:
+        """The weights are the values themselves, with an angle's first repeated at its end."""
+        index = torch.arange(self.node_count, device=device).reshape(self.resolution)
+        for axis in self.space.angles:
+            index = torch.cat([index, index.narrow(axis, 0, 1)], dim=axis)
+        flat = index.flatten()
+        return lambda values: values.take(flat)
+
+    def value(self, weights: Tensor, x: Tensor) -> Tensor:
+        """Interpolates along one axis after another, which takes half the operations of the general way."""
+        columns, position = self._locate(x)
+        corners = weights.take(columns)
+        for fraction in position.chunk(len(self.space), dim=1):
+            low, high = corners.chunk(2, dim=1)
+            corners = low.lerp(high, fraction)
+        return corners.squeeze(1)
+
+    def _shapes(self, position: Tensor) -> Tensor:
+        return torch.stack([1 - position, position], dim=-1)
+
+    def _slopes(self, position: Tensor) -> Tensor:
+        return position.new_tensor([-1, 1]).expand(*position.shape, 2)

@@ -1,0 +1,152 @@
+"""The baseline for actions with limits: π⁰ over a grid of action nodes, and x′ = f(x, u).
+
+The controller weighs each node by π⁰(u)·exp(−(r(u) + γ·v(f(x, u)))/λ). A range gets the weighted mean, which
+cannot leave it, and a choice gets the best node's value. The model need not be linear in u.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from lmgtorch import checks
+from lmgtorch.basis.base import Basis
+from lmgtorch.control.baseline import Baseline, Successors
+from lmgtorch.dynamics.frozen import Model
+from lmgtorch.errors import InputError
+from lmgtorch.game import Game
+from lmgtorch.hardware import PerDevice
+from lmgtorch.space import Choice
+from lmgtorch.task import System
+
+# Nodes along each range, by the number of action axes.
+_DEFAULT_NODES = {1: 11, 2: 5}
+MOST_NODES = 10_000
+
+
+class _Grid(NamedTuple):
+    actions: Float[Tensor, "k action"]
+    log_weights: Float[Tensor, " k"]
+    costs: Float[Tensor, " k"]
+    memberships: Float[Tensor, "range k nodes"]
+    """1 where a node has that level along that range."""
+
+
+class BoundedBaseline(Baseline):
+    """Args:
+    nodes: The number of nodes along each range. A choice has its own values.
+    tilt: π⁰ ∝ exp(tilt·u), with u scaled to [−1, 1]. The default is uniform.
+    costs: r at each node.
+    """
+
+    name = "bounded"
+    reads_goal_from_value = True
+
+    def __init__(
+        self,
+        system: System,
+        nodes: int | None = None,
+        tilt: Sequence[float] | None = None,
+        costs: Sequence[float] | None = None,
+    ) -> None:
+        self.system, axes = system, system.action.axes
+        self.nodes = _DEFAULT_NODES.get(len(axes), 3) if nodes is None else checks.whole("action_nodes", nodes, least=2)
+        self._choices = [index for index, axis in enumerate(axes) if isinstance(axis, Choice)]
+        self._ranges = [index for index in range(len(axes)) if index not in self._choices]
+        self._counts = [len(axis.values) if isinstance(axis, Choice) else self.nodes for axis in axes]
+        if self.successor_count > MOST_NODES:
+            raise InputError(f"{self.successor_count:,} action nodes are more than {MOST_NODES:,}; lower action_nodes")
+        self.tilt = [0.0] * len(axes) if tilt is None else list(tilt)
+        self.costs = [0.0] * self.successor_count if costs is None else list(costs)
+        self._grid = PerDevice(self._make_grid)
+
+    @property
+    def successor_count(self) -> int:
+        return math.prod(self._counts)
+
+    def refined(self) -> "BoundedBaseline":
+        return self  # the nodes define the game; they approximate nothing
+
+    def actions(self, like: Tensor) -> Float[Tensor, "k action"]:
+        return self._grid(like).actions
+
+    def log_prior(self, tilt: Float[Tensor, "*batch action"]) -> Float[Tensor, "*batch k"]:
+        """log π⁰ for any tilt."""
+        return self._log_prior(self.actions(tilt), tilt)
+
+    def successors(self, model: Model, x: Tensor) -> Successors:
+        grid = self._grid(x)
+        rows, count = x.shape[0], grid.actions.shape[0]
+        states = model(
+            x.unsqueeze(1).expand(-1, count, -1).flatten(0, 1), grid.actions.expand(rows, -1, -1).flatten(0, 1)
+        )
+        return Successors(states.reshape(rows, count, x.shape[-1]), grid.log_weights, grid.costs)
+
+    def control(self, model: Model, game: Game, basis: Basis, weights: Tensor, x: Tensor) -> Tensor:
+        grid, outcomes = self._grid(x), self._outcomes(model, game, basis, weights, x)
+        if self._choices:
+            # π⁰ stays out of this: its tilt is there to centre a mean, and would move a switching point off the target.
+            chosen = grid.actions[outcomes.argmin(-1)][:, self._choices]
+            differs = (grid.actions[:, self._choices] != chosen[:, None]).any(-1)
+            outcomes = torch.where(differs & outcomes.isfinite(), math.inf, outcomes)
+        shares = game.control_tilt(outcomes, grid.log_weights)
+        action = _commit_to_one_side(shares, grid) @ grid.actions
+        if self._choices:  # exactly the listed value, unless the model gave NaN
+            action[:, self._choices] = chosen + 0 * action[:, self._choices]
+        return action
+
+    def disturbance(self, model: Model, game: Game, basis: Basis, weights: Tensor, x: Tensor) -> Tensor:
+        grid, outcomes = self._grid(x), self._outcomes(model, game, basis, weights, x)
+        return (
+            game.joint_tilt(outcomes, grid.log_weights) - game.control_tilt(outcomes, grid.log_weights)
+        ) @ grid.actions
+
+    def arguments(self) -> dict[str, Any]:
+        return {"nodes": self.nodes, "tilt": self.tilt, "costs": self.costs}
+
+    def _outcomes(self, model: Model, game: Game, basis: Basis, weights: Tensor, x: Tensor) -> Float[Tensor, "n k"]:
+        states, _, costs = self.successors(model, x)
+        return torch.add(
+            costs, basis.value(weights, states.flatten(0, 1)).reshape(states.shape[:2]), alpha=game.discount
+        )
+
+    def _log_prior(self, actions: Tensor, tilt: Tensor) -> Tensor:
+        low, high, _ = self.system.action.bounds(actions)
+        return (tilt @ ((2 * actions - low - high) / (high - low)).T).log_softmax(-1)
+
+    def _make_grid(self, like: Tensor) -> _Grid:
+        lines = [
+            like.new_tensor(axis.values)
+            if isinstance(axis, Choice)
+            else torch.linspace(axis.low, axis.high, self.nodes, dtype=like.dtype).to(like.device)
+            for axis in self.system.action.axes
+        ]
+        actions = torch.cartesian_prod(*lines).reshape(-1, len(lines))
+        levels = torch.cartesian_prod(*map(torch.arange, self._counts)).reshape(-1, len(lines)).T[self._ranges]
+        memberships = (levels[..., None] == torch.arange(self.nodes)).to(like)
+        log_weights = self._log_prior(actions, like.new_tensor(self.tilt))
+        return _Grid(actions, log_weights, like.new_tensor(self.costs), memberships)
+
+
+def _commit_to_one_side(shares: Float[Tensor, "n k"], grid: _Grid) -> Float[Tensor, "n k"]:
+    """Where the mean along a range falls in a valley between two peaks, keep only the side of the heaviest node.
+
+    The mean of "left" and "right" is "straight ahead", which can be the worst action of all.
+    """
+    marginals = shares @ grid.memberships
+    lower_peak = marginals.cummax(-1).values.minimum(marginals.flip(-1).cummax(-1).values.flip(-1))
+    # The margin keeps rounding from making valleys where every action is as good as the next.
+    valleys = marginals < lower_peak * (1 - 1e3 * torch.finfo(shares.dtype).eps)
+    if not valleys.any():
+        return shares
+    levels = torch.arange(marginals.shape[-1]).to(shares)
+    nearest = (marginals @ levels).nan_to_num().round().long()[..., None]
+    in_valley = valleys.gather(-1, nearest)
+    side = ((grid.memberships @ levels)[:, None] - nearest).sign()
+    heaviest = shares.masked_fill((in_valley & (side == 0)).any(0), 0).argmax(-1)
+    other_side = in_valley & (side != side.take_along_dim(heaviest[None, :, None], dim=-1))
+    kept = shares.masked_fill(other_side.any(0), 0)
+    return kept / kept.sum(-1, keepdim=True)

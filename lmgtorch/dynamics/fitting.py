@@ -1,0 +1,102 @@
+"""Fit any model to data: a built-in one, a module with its own `fit`, or a plain module by gradient descent."""
+
+import inspect
+from typing import Any, NamedTuple, TypeGuard
+
+import torch
+from jaxtyping import Float
+from torch import Tensor, nn
+
+from lmgtorch import seeds
+from lmgtorch.data.transitions import Transitions
+from lmgtorch.dynamics.descent import Descent
+from lmgtorch.dynamics.frozen import FrozenModel, Model, copy_of
+from lmgtorch.dynamics.learned import FitCallback, FitStep, LearnedModel, learnable_part, spread
+from lmgtorch.errors import InputError
+from lmgtorch.hardware import CPU
+from lmgtorch.task import System
+
+
+class Fitted(NamedTuple):
+    model: nn.Module
+    held_out_error: dict[str, float]
+    """For each state component, the one-step RMSE on data that the fit did not see."""
+    rows_used: int
+
+
+def can_learn(model: Model) -> TypeGuard[nn.Module]:
+    if not isinstance(model, nn.Module):
+        return False
+    return hasattr(model, "fit") or any(parameter.requires_grad for parameter in model.parameters())
+
+
+def fit(
+    model: nn.Module,
+    task: System,
+    data: Transitions,
+    *,
+    descent: Descent | None = None,
+    seed: int = 0,
+    callback: FitCallback | None = None,
+) -> Fitted:
+    """Fit a copy of `model`, which maps (x, u) to the next x.
+
+    A module's own `fit(data)` is used if it has one, and is given `seed` and `callback` if it takes them.
+    Otherwise its parameters are trained as `descent` says, by the loop that trains `MLP`.
+    """
+    if not can_learn(model):
+        raise InputError(f"{model!r} has nothing to fit: it is no torch module with parameters or a fit method")
+    model, report = copy_of(model).cpu(), callback or (lambda step: None)
+    if isinstance(model, LearnedModel):
+        return Fitted(model.fit(data, seed=seed, callback=report), model.held_out_error, int(model.rows_used))
+
+    data = learnable_part(task, data)
+    held_out = data.folds() == 0
+    scale = spread(task.state.wrap(data.next_state - data.state))
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seeds.stream(seed, "fit"))
+        if hasattr(model, "fit"):
+            # Its error is measured on a twin that has not seen the held-out rows, so that it can itself have them all.
+            twin = copy_of(model)
+            _own_fit(twin, data[~held_out], seed=seed, callback=lambda step: None)
+            _own_fit(model, data, seed=seed, callback=report)
+            trained, unseen = (_mean_square(twin, task, data[rows]) for rows in (~held_out, held_out))
+            if "callback" not in inspect.signature(model.fit).parameters:  # type: ignore[arg-type]
+                report(FitStep(1, float((trained / scale**2).mean()), float((unseen / scale**2).mean())))
+        else:
+            _descend(model, task, data, held_out, scale, descent or Descent(), report)
+            unseen = _mean_square(model, task, data[held_out])
+    return Fitted(model.eval(), dict(zip(task.state.names, unseen.sqrt().tolist(), strict=True)), len(data))
+
+
+def _own_fit(model: Any, data: Transitions, **offered: object) -> None:
+    wanted = inspect.signature(model.fit).parameters
+    with torch.enable_grad():
+        model.fit(data, **{name: value for name, value in offered.items() if name in wanted})
+
+
+def _descend(
+    model: nn.Module,
+    task: System,
+    data: Transitions,
+    held_out: Tensor,
+    scale: Tensor,
+    descent: Descent,
+    report: FitCallback,
+) -> None:
+    dtype = FrozenModel(model, task, CPU).precision.dtype  # which also checks the output's shape
+    x, u = task.state.wrap(data.state).to(dtype), data.action.to(dtype)
+    descent.train(
+        model,
+        lambda rows: task.state.wrap(model(x[rows], u[rows]) - data.next_state[rows]) / scale,
+        held_out,
+        lambda step, trained, unseen: report(FitStep(step, float(trained.mean()), float(unseen.mean()))),
+    )
+
+
+@torch.no_grad()
+def _mean_square(model: nn.Module, task: System, data: Transitions) -> Float[Tensor, " state"]:
+    errors = task.state.wrap(FrozenModel(model, task, CPU)(data.state, data.action) - data.next_state)
+    if not errors.isfinite().all():
+        raise InputError("the fitted model returned a non-finite number on its own data")
+    return errors.square().mean(0)

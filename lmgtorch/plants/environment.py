@@ -1,0 +1,113 @@
+"""A Gymnasium environment as a plant. Only `reset` and `step` are used to learn it."""
+
+import copy
+from collections.abc import Mapping
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lmgtorch.errors import InputError
+from lmgtorch.plants.base import Plant, Step, like, numeric_attributes
+from lmgtorch.plants.translation import Translation
+from lmgtorch.space import Choice
+from lmgtorch.task import System
+
+
+class Gymnasium(Plant):
+    """Episode i of a batch is `reset(seed=seed + i)` on an environment of its own.
+
+    Args:
+        id: What `gymnasium.make` takes.
+        observation: Where each state axis lies in an observation; see `Translation`.
+        arguments: Passed to `gymnasium.make`.
+        attributes: Set on `env.unwrapped`, whose numeric attributes are this plant's parameters.
+    """
+
+    translation: Translation
+
+    def __init__(
+        self,
+        task: System,
+        id: str,
+        observation: Mapping[str, Any] | None = None,
+        arguments: Mapping[str, Any] | None = None,
+        attributes: Mapping[str, float] | None = None,
+    ) -> None:
+        if (
+            not isinstance(id, str)
+            or not isinstance(arguments or {}, Mapping)
+            or not isinstance(attributes or {}, Mapping)
+        ):
+            raise InputError("a Gymnasium plant takes a text id, and mappings as its arguments and attributes")
+        self._id, self._arguments, self._attributes = id, dict(arguments or {}), dict[str, float]()
+        self._environments: list[Any] = []
+        sample = self._make()
+        self._defaults = numeric_attributes(sample.unwrapped)
+        self.translation = _translation(task, sample, observation, id)
+        sample.close()
+        self._attributes = self.varied(attributes or {})._attributes
+
+    def reset(self, episodes: int, seed: int, start: Tensor | None = None) -> Tensor:
+        if start is not None:
+            raise InputError("a Gymnasium environment chooses its own starts; leave the trial's start out")
+        self._environments += [self._make() for _ in range(episodes - len(self._environments))]
+        seen = [
+            environment.reset(seed=seed + index)[0] for index, environment in enumerate(self._environments[:episodes])
+        ]
+        self._seen = np.array(seen, dtype=np.float64)
+        return torch.from_numpy(self.translation.to_state(self._seen))
+
+    def step(self, action: Tensor, running: Tensor) -> Step:
+        commands = self.translation.to_environment(action.numpy())
+        ended, rewards = np.zeros(len(action), dtype=bool), np.zeros(len(action))
+        for index in np.flatnonzero(running.numpy()):
+            self._seen[index], reward, terminated, truncated, _ = self._environments[index].step(commands[index])
+            rewards[index], ended[index] = np.asarray(reward).item(), terminated or truncated
+        return Step(
+            torch.from_numpy(self.translation.to_state(self._seen)), torch.from_numpy(ended), torch.from_numpy(rewards)
+        )
+
+    def parameters(self) -> dict[str, float]:
+        return {**self._defaults, **self._attributes}
+
+    def _with_parameters(self, changes: Mapping[str, float]) -> Self:
+        plant = copy.copy(self)
+        plant._attributes, plant._environments = {**self._attributes, **changes}, []
+        return plant
+
+    def _make(self) -> Any:
+        import gymnasium  # noqa: PLC0415  (the core works without it)
+
+        try:
+            environment = gymnasium.make(self._id, **{"disable_env_checker": True, **self._arguments})
+        except (gymnasium.error.Error, ImportError, TypeError) as error:
+            raise InputError(f"cannot make the Gymnasium environment {self._id!r}: {error}") from error
+        for name, value in self._attributes.items():
+            setattr(environment.unwrapped, name, like(getattr(environment.unwrapped, name), value))
+        return environment
+
+
+def _translation(task: System, environment: Any, observation: Mapping[str, Any] | None, name: str) -> Translation:
+    from gymnasium.spaces import Box, Discrete  # noqa: PLC0415
+
+    seen, taken, axes = environment.observation_space, environment.action_space, task.action.axes
+    if not isinstance(seen, Box) or len(seen.shape) != 1:
+        raise InputError(
+            f"{name} has the unsupported observation space {seen}; only a one-dimensional Box is supported"
+        )
+    if isinstance(taken, Discrete):
+        if len(axes) != 1 or not isinstance(axes[0], Choice) or len(axes[0].values) != taken.n:
+            raise InputError(
+                f"{name} has the action space {taken}, so the task's action must be one choice of {taken.n} values"
+            )
+        return Translation(task, seen.shape[0], observation, first_action=int(taken.start))
+    if not isinstance(taken, Box) or len(taken.shape) != 1 or not np.issubdtype(taken.dtype, np.floating):
+        raise InputError(
+            f"{name} has the unsupported action space {taken}; only Discrete or a flat Box of floats is supported"
+        )
+    low, high = np.array([[axis.low, axis.high] for axis in axes], dtype=taken.dtype).T
+    if taken.shape != low.shape or (low < taken.low).any() or (high > taken.high).any():
+        raise InputError(f"the task's actions, {task.action}, do not fit in {name}'s action space, {taken}")
+    return Translation(task, seen.shape[0], observation, dtype=np.dtype(taken.dtype).name)

@@ -1,0 +1,64 @@
+"""Pose a task as a problem for a solver: its scale of cost, its game and its baseline."""
+
+import torch
+from torch import Tensor
+
+from lmgtorch.control.baseline import Baseline
+from lmgtorch.control.bounded import BoundedBaseline
+from lmgtorch.control.gaussian import GaussianBaseline
+from lmgtorch.dynamics.frozen import FrozenModel, Model
+from lmgtorch.errors import InputError
+from lmgtorch.game import Game
+from lmgtorch.solver.set_point import holding_tilt
+from lmgtorch.solver.solution import Problem
+from lmgtorch.task import Task
+
+_DEFAULT_TEMPERATURE = 0.01  # of the largest one-step cost
+# With limits, some states may have no way back, and an infinite v. A horizon of a million steps keeps it finite.
+_LONGEST_DISCOUNT = 1 - 1e-6
+
+
+def plain_baseline(task: Task, action_nodes: int | None) -> Baseline:
+    """The baseline before the model is known."""
+    if not task.bounded:
+        return GaussianBaseline(task.system, action_nodes, even=task.goal is not None)
+    actions = BoundedBaseline(task.system, action_nodes).actions(torch.zeros((), dtype=torch.float64))
+    return BoundedBaseline(task.system, action_nodes, costs=task.step_action_cost(actions).tolist())
+
+
+def pose(
+    task: Task, model: Model, baseline: Baseline, alpha: float, temperature: float | None, device: torch.device
+) -> tuple[Problem, Baseline]:
+    costs = baseline.costs if isinstance(baseline, BoundedBaseline) else [0.0]
+    scale = _cost_scale(task, torch.tensor(costs, dtype=torch.float64, device=device))
+    if temperature is None:
+        temperature = task.temperature or (_DEFAULT_TEMPERATURE * scale if task.bounded else 1.0)
+    game = Game(alpha, temperature, task.discount or (_LONGEST_DISCOUNT if task.bounded else 1.0))
+    problem = Problem(task, FrozenModel(model, task, device), game, device, scale)
+    if isinstance(baseline, BoundedBaseline) and task.goal is None:
+        baseline = BoundedBaseline(task.system, baseline.nodes, holding_tilt(problem, baseline), baseline.costs)
+    return problem, baseline
+
+
+def _cost_scale(task: Task, action_costs: Tensor) -> float:
+    x = task.state.scatter(2**16, action_costs.device)
+    in_goal, forbidden = task.in_goal(x), task.is_forbidden(x)
+    if task.goal is not None and not (in_goal & ~forbidden).any():
+        raise InputError(
+            "the goal is unreachable: it covers no noticeable part of the allowed states within the ranges"
+        )
+    cost = task.step_cost(x)[~in_goal & ~forbidden]
+    if not len(cost):
+        raise InputError("the goal and the forbidden states cover all of the state ranges; change them or the ranges")
+    lowest, highest = float(cost.min() + action_costs.min()), float(cost.max() + action_costs.max())
+    if task.goal is None:
+        if highest == lowest and not forbidden.any():
+            raise InputError(
+                "the cost is the same in every state, so there is nothing to control; change it or add a goal"
+            )
+        return highest - lowest or 1.0
+    if task.discount is None and lowest < 0:
+        raise InputError("with a goal and no discount the cost must not be negative, or never arriving would pay")
+    if lowest == highest == 0:
+        raise InputError("the cost is zero everywhere outside the goal, so nothing leads there; give each step a cost")
+    return max(highest, -lowest)
