@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import shutil
 
 import pytest
 from commands import ROOT, assert_succeeded, run
@@ -15,6 +16,7 @@ BLOCK = re.compile(r"^```(python|bash)\n(.*?)^```", re.DOTALL | re.MULTILINE)
 )
 def test_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    shutil.copytree(ROOT / "examples", "examples")
     namespace = {"__name__": "__main__"}
     for language, code in BLOCK.findall(page.read_text("utf-8")):
         if language == "python":

@@ -11,7 +11,7 @@ class Multilinear(GridBasis):
     name = "multilinear"
     order = 2
     default_cells = (512, 128, 36, 16, 8, 4)
-    most_default_nodes = 160_000
+    most_default_nodes = 70_000
     fewest_nodes = 2
     target_error = 0.1  # halving it takes twice the nodes along every axis
     fitting_bytes = 0

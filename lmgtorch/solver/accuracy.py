@@ -52,7 +52,7 @@ def complaint(problem: Problem, accuracy: Accuracy, solution: Solution) -> str:
     finer = [round(1.5 * count) for count in solution.basis.resolution]
     advice = f"Raise the resolution (try {finer}) or the temperature, or narrow the ranges"
     if problem.task.goal is not None:
-        advice += ". Check that the goal can be reached from everywhere, and that it spans several nodes"
+        advice += ". Lower alpha if it is near 1, and check that the goal can be reached and spans several nodes"
     if accuracy.quadrature > LIMIT:
         return (
             f"the baseline's {solution.baseline.successor_count} successors cannot represent a control this strong: "
