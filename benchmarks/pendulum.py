@@ -70,7 +70,7 @@ def learned_row(name: str, seeds: int) -> list[str]:
     for seed in range(seeds):
         model: torch.nn.Module = EXACT
         if name != "exact":
-            model = lmg.dynamics.LEARNED[name](TASK).fit(lmg.collect(TASK, SETUP.plant, 100_000, seed=seed), seed=seed)
+            model = lmg.learn(TASK, SETUP.plant, lmg.dynamics.LEARNED[name](TASK), 100_000, seed=seed).model
         for alpha in ALPHAS:
             outcomes[alpha] += lmg.evaluate(lmg.solve(TASK, model, alpha), TASK, SETUP.plant, SETUP.trial, seed=seed)
     times = [[result.arrival_time.mean for result in results if result.arrival_time] for results in outcomes.values()]

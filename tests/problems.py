@@ -78,3 +78,38 @@ def linearised_pendulum(discount=None):
 def leaky_tank():
     """One state, so that it solves in a moment."""
     return LinearQuadratic([[0.95]], [[1]], [[0.1]], [0.5], 0.05, [3], 0.2)
+
+
+def weak_pendulum_model(x, u):
+    """Pendulum-v1, from its documentation."""
+    omega = (x[..., 1] + 0.05 * (15 * x[..., 0].sin() + 3 * u[..., 0])).clamp(-8, 8)
+    return torch.stack([x[..., 0] + 0.05 * omega, omega], dim=-1)
+
+
+WEAK_PENDULUM = lmg.Task(
+    state=lmg.Space(theta=lmg.Angle(), omega=lmg.Range(-8, 8)),
+    action=lmg.Space(torque=lmg.Range(-2, 2)),
+    dt=0.05,
+    cost=lambda x: x[..., 0] ** 2 + 0.1 * x[..., 1] ** 2,
+    action_cost=lambda u: 0.001 * u[..., 0] ** 2,
+)
+
+
+def heater_model(x, u):
+    return x + (10 - x + 40 * u) / 120
+
+
+HEATER = lmg.Task(
+    state=lmg.Space(temperature=lmg.Range(5, 35)),
+    action=lmg.Space(heat=lmg.Range(0, 1)),
+    dt=1,
+    cost=lambda x: (x[..., 0] - 21) ** 2,
+)
+
+
+def closed_loop(controller, model, start, steps):
+    """The states of a noise-free episode."""
+    states = [torch.tensor(start, dtype=torch.float64)]
+    for _ in range(steps):
+        states.append(controller.state.wrap(model(states[-1], controller(states[-1]))))
+    return torch.stack(states)

@@ -6,13 +6,19 @@ import torch
 from scipy.interpolate import CubicSpline
 
 from lmgtorch import Angle, InputError, Range, Space
+from lmgtorch.basis.multilinear import Multilinear
 from lmgtorch.basis.paper import PaperBasis
 from lmgtorch.basis.rbf import RBF
 from lmgtorch.basis.spline import Spline
 from lmgtorch.hardware import CPU
 
 SPACE = Space(a=Range(-1, 2), theta=Angle(), b=Range(0, 1))
-BASES = [Spline(SPACE, (9, 12, 7)), RBF(SPACE, (9, 12, 7)), PaperBasis(SPACE, (9, 12, 7), exponent=-2.0)]
+BASES = [
+    Spline(SPACE, (9, 12, 7)),
+    Multilinear(SPACE, (30, 40, 20)),
+    RBF(SPACE, (9, 12, 7)),
+    PaperBasis(SPACE, (9, 12, 7), exponent=-2.0),
+]
 
 
 def smooth(x):
@@ -48,7 +54,7 @@ def test_gradient_is_the_derivative_of_the_value(basis):
     torch.testing.assert_close(basis.gradient(weights, x), expected)
 
 
-@pytest.mark.parametrize("basis", BASES[:2], ids=str)
+@pytest.mark.parametrize("basis", BASES[:3], ids=str)
 def test_fit_and_sampler_reproduce_a_smooth_function(basis):
     weights, x = fitted(basis), SPACE.scatter(200)
     torch.testing.assert_close(basis.sampler(x)(weights), basis.value(weights, x))
@@ -59,7 +65,7 @@ def test_fit_and_sampler_reproduce_a_smooth_function(basis):
 def test_angles_are_periodic_and_ranges_hold_their_edge(basis):
     x = torch.tensor([[2, math.pi - 1e-10, 0], [0.3, 1, 0.5]], dtype=torch.float64)
     same = torch.tensor([[70, -math.pi + 1e-10, -3], [0.3, 1 - 6 * math.pi, 0.5]], dtype=torch.float64)
-    for function in (basis.value, basis.gradient):
+    for function in (basis.value, basis.gradient)[: 1 if basis.name == "multilinear" else 2]:  # it has a kink there
         torch.testing.assert_close(function(fitted(basis), same), function(fitted(basis), x))
 
 

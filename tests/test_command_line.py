@@ -45,8 +45,8 @@ def test_the_default_run_swings_up_and_stores_everything(default_run):
     assert metrics["evaluation"][0]["arrival_time"]["mean"] == pytest.approx(1.25, rel=0.1)
     assert metrics["model"]["held_out_rmse"] == pytest.approx({"theta": 0, "omega": 0.4}, abs=0.01)
     assert (record["status"], record["format_version"], record["config"]["alpha"]) == ("finished", 1, 0.75)
-    assert len(lmg.Transitions(**np.load(default_run / "data.npz"))) == 100_000
-    assert lmg.load(default_run)([0.2, 0])[0] == pytest.approx(-22.75, rel=0.05)
+    assert len(lmg.Transitions.load(default_run / "data.npz")) == 100_000
+    assert np.diff(lmg.load(default_run)([[-0.2, 0], [0.2, 0]])[:, 0]) / 2 == pytest.approx(-22.75, rel=0.05)
 
 
 def test_tensorboard_and_the_page_show_the_same_pictures(default_run):

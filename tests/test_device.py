@@ -4,7 +4,7 @@ import dataclasses
 
 import pytest
 import torch
-from problems import PENDULUM, pendulum_model
+from problems import PENDULUM, WEAK_PENDULUM, pendulum_model, weak_pendulum_model
 
 import lmgtorch as lmg
 
@@ -41,3 +41,16 @@ def test_a_controller_from_the_gpu_loads_on_the_cpu(tmp_path, pendulum_models, n
 def test_an_unusable_device_is_named(device):
     with pytest.raises(lmg.InputError, match="use device=cpu"):
         lmg.solve(PENDULUM, pendulum_model, device=device)
+
+
+@needs_gpu
+@pytest.mark.parametrize("axis", [lmg.Range(-2, 2), lmg.Choice(-2, 0, 2)])
+@pytest.mark.parametrize("changes", [{}, {**CHANGES["exit"], "forbidden": lambda x: x[..., 1] > 7}])
+def test_the_gpu_agrees_with_the_cpu_within_limits(axis, changes):
+    task, x = (
+        dataclasses.replace(WEAK_PENDULUM, action=lmg.Space(torque=axis), **changes),
+        WEAK_PENDULUM.state.scatter(200),
+    )
+    cpu, gpu = (lmg.solve(task, weak_pendulum_model, device=device) for device in ("cpu", "cuda"))
+    torch.testing.assert_close(gpu.value(x), cpu.value(x), atol=0.05, rtol=1e-4)
+    assert torch.isclose(gpu(x), cpu(x), atol=0.01).double().mean() > 0.98  # a tie may fall either way

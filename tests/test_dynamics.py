@@ -135,3 +135,44 @@ def test_collected_data_follow_the_plant_and_the_baseline(pendulum_data):
     same_episode = data.episode.diff() == 0
     assert torch.equal(data.next_state[:-1][same_episode], data.state[1:][same_episode])
     assert (len(data), int(data.episode.bincount().max())) == (100_000, 500)
+
+
+@pytest.mark.parametrize("kind", [Linear, NRBF, MLP])
+def test_glitches_and_far_off_rows_are_left_out(kind):
+    data, truth = observe(lambda x, u: x + 0.1 * u, 600), observe(lambda x, u: x + 0.1 * u, 200, seed=1)
+    data.next_state[[7, 300], 1] += 2
+    data.state[400:, 1] += 1000
+    model = kind(PLANE).fit(data)
+    assert int(model.rows_used) == 398
+    assert rmse(model, truth).max() < 1e-5
+    with pytest.raises(lmg.InputError, match="too little data near the declared ranges: 0 of 200"):
+        kind(PLANE).fit(data[400:])
+
+
+def test_an_unstable_plant_is_sampled_where_it_matters():
+    class Runaway(lmg.plants.Simulator):
+        def dynamics(self, x, u):
+            return torch.stack([x[:, 0], 1.2 * x[:, 1] + 0.1 * u[:, 0]], dim=-1)
+
+        def start(self, episodes, generator):
+            return torch.zeros(episodes, 2)
+
+    data = lmg.collect(PLANE, Runaway(), 1234, episode_steps=500)
+    assert len(data) == 1234
+    assert 2.5 < data.state[:, 1].abs().max() <= 3
+
+
+def test_a_users_module_is_trained_as_a_copy():
+    class Shift(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.gain = torch.nn.Parameter(torch.zeros(2))
+
+        def forward(self, x, u):
+            return x + self.gain * u
+
+    module, data = Shift(), observe(lambda x, u: x + u * x.new_tensor([0.3, -0.2]), 500, noise=0.01)
+    fitted = lmg.dynamics.fit(module, PLANE, data, descent=lmg.dynamics.Descent(steps=200))
+    assert fitted.model.gain.tolist() == pytest.approx([0.3, -0.2], abs=0.002)
+    assert list(fitted.held_out_error.values()) == pytest.approx([0.01, 0.01], rel=0.2)
+    assert not module.gain.any()

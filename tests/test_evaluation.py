@@ -1,9 +1,9 @@
-from dataclasses import dataclass
+import dataclasses
 
 import numpy as np
 import pytest
 import torch
-from problems import PENDULUM, SWING_UP, leaky_tank
+from problems import HEATER, PENDULUM, SWING_UP, heater_model, leaky_tank
 from scipy import stats
 
 import lmgtorch as lmg
@@ -12,7 +12,7 @@ from lmgtorch.evaluation.intervals import mean_of, rate_of
 TANK = leaky_tank()
 
 
-@dataclass
+@dataclasses.dataclass
 class Tank(lmg.plants.Simulator):
     keep: float = 0.95
 
@@ -69,3 +69,39 @@ def test_the_interval_of_a_mean_is_students():
     assert mean_of(torch.tensor(samples)) == pytest.approx(
         (samples.mean(), *stats.ttest_1samp(samples, 0).confidence_interval())
     )
+
+
+def test_holding_offset_and_trespass_match_the_closed_form():
+    class Leaky(lmg.plants.Simulator):
+        def __init__(self, inflow):
+            self.inflow = inflow
+
+        def dynamics(self, x, u):
+            return TANK.model(x, u) + self.inflow
+
+        def start(self, episodes, generator):
+            return torch.zeros(episodes, 1)
+
+    controller = lmg.solve(TANK.task, TANK.model, 0.5)
+    pull = 0.05 + 0.05 * 0.25 / 0.2 * TANK.riccati(0.5)[0].item()
+    trial = lmg.Trial(steps=400, episodes=2, hold=50, start={"x0": -1}, success=lambda x: x[..., 0].abs() < 0.2)
+    (settles,) = lmg.evaluate(controller, TANK.task, Leaky(0.1 * pull), trial)
+    (passes_through,) = lmg.evaluate(controller, TANK.task, Leaky(0), trial, vary={"inflow": 0.5 * pull})
+    assert [run.steady_state_error["x0"].mean for run in (settles, passes_through)] == pytest.approx(
+        [0.1, 0.5], rel=1e-3
+    )
+    assert (settles.success_rate.mean, passes_through.success_rate.mean) == (1, 0)
+    assert settles.arrival_time.mean == pytest.approx(0.05 * np.ceil(np.log(0.3 / 1.1) / np.log(1 - pull)))
+
+
+def test_entering_a_forbidden_state_is_counted_and_fails_the_episode():
+    class Heater(lmg.plants.Simulator):
+        dynamics, start = staticmethod(heater_model), None
+
+    task = dataclasses.replace(HEATER, forbidden=lambda x: (x[..., 0] - 15).abs() < 1)
+    trial = lmg.Trial(
+        steps=300, episodes=400, start={"temperature": [12, 28]}, success=lambda x: (x[..., 0] - 21).abs() < 0.2
+    )
+    (outcome,) = lmg.evaluate(lmg.solve(HEATER, heater_model), task, Heater(), trial)
+    assert outcome.forbidden_rate.low < 0.25 < outcome.forbidden_rate.high  # those that start below 16
+    assert outcome.success_rate.mean == pytest.approx(1 - outcome.forbidden_rate.mean)

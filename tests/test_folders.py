@@ -67,3 +67,29 @@ def test_a_sweep_is_guarded_and_replaced_as_a_whole(tmp_path):
     assert lmg.load(sweep / "0").game.alpha == 0.8
     assert read_json(sweep / "sweep.json")["status"] == "finished"
     assert snapshot(sweep)["unrelated/run.json"] == before["unrelated/run.json"]
+
+
+def test_a_job_that_cannot_have_its_folder_fails_the_sweep(tmp_path):
+    assert_succeeded(train(tmp_path / "taken/0", *QUICK))
+    assert_refused(train(tmp_path / "taken", "-m", *QUICK), "1 of 1 jobs failed (0)")
+    shared = train(tmp_path / "shared", "-m", *QUICK, "alpha=0.8,0.9", "hydra.sweep.subdir=same", "overwrite=true")
+    assert_refused(shared, "another job of this sweep")
+    assert lmg.load(tmp_path / "shared/same").game.alpha == 0.8
+
+
+def test_replacing_a_sweep_leaves_nothing_of_a_job_that_was_retried_by_hand(tmp_path):
+    assert_refused(train(tmp_path, "-m", *QUICK, "alpha=7"), "jobs failed")
+    assert_succeeded(train(tmp_path / "0", *QUICK[1:], "data.steps=20000"))
+    retried = set(snapshot(tmp_path / "0"))
+    assert_succeeded(train(tmp_path, "-m", *QUICK, "overwrite=true"))
+    assert retried & set(snapshot(tmp_path / "0")) == {
+        "controller.safetensors",
+        "metrics.json",
+        "report.html",
+        "run.json",
+    }
+
+
+def test_a_file_in_place_of_the_folder_is_named(tmp_path):
+    (tmp_path / "file").touch()
+    assert_refused(train(tmp_path / "file", *QUICK), "cannot make the folder")

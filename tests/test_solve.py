@@ -5,7 +5,7 @@ import dataclasses
 import numpy as np
 import pytest
 import torch
-from problems import PENDULUM, leaky_tank, linearised_pendulum, pendulum_model, upright
+from problems import PENDULUM, LinearQuadratic, leaky_tank, linearised_pendulum, pendulum_model, upright
 from scipy.special import roots_hermitenorm
 
 import lmgtorch as lmg
@@ -132,3 +132,44 @@ def test_gmres_matches_a_direct_solve(size):
     right_side = torch.randn(size, generator=generator, dtype=torch.float64)
     solution, _ = gmres(matrix.mv, right_side, reduction=1e-11, cycles=5)
     torch.testing.assert_close(solution, torch.linalg.solve(matrix, right_side))
+
+
+@pytest.mark.parametrize("half_width", [0.03, 0.06, 0.5])
+def test_control_points_at_the_goal_right_up_to_its_edge(half_width):
+    task = lmg.Task(
+        state=lmg.Space(x=lmg.Range(-5, 5)),
+        action=lmg.Space(u=lmg.Gaussian(1)),
+        dt=0.01,
+        cost=lambda x: 0.01 + 0 * x[..., 0],
+        goal=lambda x: x[..., 0].abs() < half_width,
+    )
+    controller = lmg.solve(task, lambda x, u: x + 0.01 * u, 0.5)
+    assert (controller(np.linspace(half_width + 0.01, 1, 300)[:, None]) < 0).all()
+    assert controller.value([0.0]) == 0
+
+
+def test_slow_growth_is_instability_too_when_dt_is_small():
+    problem = LinearQuadratic([[1.0009]], [[1]], [[0.002]], [1], 0.001, [5], 100, discount=0.99)
+    with pytest.raises(lmg.SolveError, match=r"unstable on its own model.*too low"):
+        lmg.solve(problem.task, problem.model, 0)
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::DeprecationWarning")
+@pytest.mark.parametrize("kind", ["plain", "traced", "weight norm"])
+def test_float32_modules_of_any_kind_work_far_from_zero(kind):
+    class Shifted(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.layer = torch.nn.Linear(1, 1, bias=False)
+            torch.nn.init.constant_(self.layer.weight, 0.05)
+
+        def forward(self, x, u):
+            return x + self.layer(u) - 0.05 * (x - 300)
+
+    model = torch.jit.trace(Shifted(), (torch.ones(2, 1),) * 2) if kind == "traced" else Shifted()
+    if kind == "weight norm":
+        torch.nn.utils.weight_norm(model.layer)
+    task = dataclasses.replace(
+        TANK.task, state=lmg.Space(x=lmg.Range(297, 303)), cost=lambda x: TANK.task.cost(x - 300)
+    )
+    assert lmg.solve(task, model)([300.5]) == pytest.approx(lmg.solve(TANK.task, TANK.model)([0.5]), rel=0.03)

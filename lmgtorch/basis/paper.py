@@ -17,9 +17,6 @@ class PaperBasis(RBF):
     """`sampler` and `features` give the sum, which is linear in the weights. `value` gives v, which is not."""
 
     name = "paper"
-    fewest_nodes = 7
-    # Gaussians that stop at a range's end cannot sum to a flat z there, and v magnifies that error by 1/(1−α).
-    centres_past_edge = 2
 
     @classmethod
     def default_resolutions(cls, space: Space) -> list[tuple[int, ...]]:

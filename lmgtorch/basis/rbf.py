@@ -15,11 +15,13 @@ from lmgtorch.space import Angle, Space
 
 # Centres an axis, by dimension. Two dimensions get the paper's 441.
 _DEFAULT_CENTRES = {1: (65, 129), 2: (21, 31, 45), 3: (11, 15)}
+# Gaussians that stop at a range's end cannot follow a slope there, and the misfit rings far into the range.
+_CENTRES_PAST_EDGE = 2
 
 
 class RBF(Basis):
     name = "rbf"
-    centres_past_edge = 0
+    fewest_nodes = 7
 
     @classmethod
     def default_resolutions(cls, space: Space) -> list[tuple[int, ...]]:
@@ -88,8 +90,8 @@ class RBF(Basis):
             offset = coordinate[:, None] - (ends.low + width * steps)
             # The chord in place of the arc keeps the function smooth all the way round.
             return (offset.cos() - 1) / width**2, -offset.sin() / width**2
-        width = (ends.high - ends.low) / (count - 1 - 2 * self.centres_past_edge)
-        offset = coordinate[:, None] - (ends.low + width * (steps - self.centres_past_edge))
+        width = (ends.high - ends.low) / (count - 1 - 2 * _CENTRES_PAST_EDGE)
+        offset = coordinate[:, None] - (ends.low + width * (steps - _CENTRES_PAST_EDGE))
         return -0.5 * (offset / width) ** 2, -offset / width**2
 
 

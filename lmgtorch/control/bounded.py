@@ -108,7 +108,8 @@ class BoundedBaseline(Baseline):
         return {"nodes": self.nodes, "tilt": self.tilt, "costs": self.costs}
 
     def _outcomes(self, model: Model, game: Game, basis: Basis, weights: Tensor, x: Tensor) -> Float[Tensor, "n k"]:
-        states, _, costs = self.successors(model, x)
+        # Past a range's end every successor has the same v. From the edge itself, the way back in shows.
+        states, _, costs = self.successors(model, self.system.state.confine(x))
         return torch.add(
             costs, basis.value(weights, states.flatten(0, 1)).reshape(states.shape[:2]), alpha=game.discount
         )

@@ -4,6 +4,7 @@ A small residual at the collocation states proves little, so it is measured betw
 quadrature than the solve used. All figures are fractions: of the largest one-step cost, or of v for `shift`.
 """
 
+import math
 from typing import NamedTuple
 
 from lmgtorch.solver.backup import Backup
@@ -11,7 +12,8 @@ from lmgtorch.solver.solution import Problem, Solution
 
 # On the paper's pendulum a residual of 6% leaves u within a few percent, and one of 25% does not.
 LIMIT = 0.15
-QUADRATURE_TARGET = 0.005
+_QUADRATURE_TARGET = 0.005
+_RIPPLE_TARGET = 0.03
 _PROBES = 2048
 
 
@@ -19,8 +21,14 @@ class Accuracy(NamedTuple):
     residual: float
     quadrature: float
     """The part of the residual that a finer quadrature reveals."""
-    shift: float
-    """With a goal, how far v moved from the solve before. Otherwise 0."""
+    shift: float = 0.0
+    """With a goal, how far v moved from the solve before."""
+    ripple: float = 0.0
+    """Within a step of a goal, what a finer quadrature changes, as a fraction of how much v varies there."""
+
+    @property
+    def wants_finer_quadrature(self) -> bool:
+        return self.quadrature > _QUADRATURE_TARGET or self.ripple > _RIPPLE_TARGET
 
     def within(self, bound: float) -> bool:
         return self.residual <= bound and self.shift <= bound
@@ -35,17 +43,20 @@ def measure(problem: Problem, solution: Solution, coarser: Solution | None) -> A
     value = solution.value(probes)
     residual, quadrature = finer - average_cost - value, finer - as_solved
     if problem.task.goal is None and not problem.task.bounded:
-        return Accuracy(problem.relative_rms(residual), problem.relative_rms(quadrature), 0.0)
+        return Accuracy(problem.relative_rms(residual), problem.relative_rms(quadrature))
     # v jumps at a goal's edge and wherever the actions' limits decide the outcome, and the residual near a jump
     # is large on any grid. The median looks past them. What they cost shows in how v differs from a coarser solve.
     away = backups[1].exit_probability() < 1e-4
     medians = [
         float(part[away].abs().median()) / problem.cost_scale if away.any() else 0.0 for part in (residual, quadrature)
     ]
-    shift = 0.0 if problem.task.goal is None else float("inf")
-    if coarser is not None and problem.task.goal is not None:
-        shift = float((value - coarser.value(probes)).abs().median() / value.abs().median())
-    return Accuracy(medians[0], medians[1], shift)
+    if problem.task.goal is None:
+        return Accuracy(*medians)
+    shift = (
+        math.inf if coarser is None else float((value - coarser.value(probes)).abs().median() / value.abs().median())
+    )
+    ripple = float(quadrature[~away].square().mean().sqrt() / value[~away].std()) if (~away).sum() > 1 else 0.0
+    return Accuracy(medians[0], medians[1], shift, ripple)
 
 
 def complaint(problem: Problem, accuracy: Accuracy, solution: Solution) -> str:
@@ -60,7 +71,7 @@ def complaint(problem: Problem, accuracy: Accuracy, solution: Solution) -> str:
             "Raise the temperature or sigma, or narrow the ranges"
         )
     if accuracy.residual <= LIMIT:
-        moved = f"v moves by {accuracy.shift:.0%} from" if accuracy.shift < float("inf") else "it cannot be solved on"
+        moved = f"v moves by {accuracy.shift:.0%} from" if accuracy.shift < math.inf else "it cannot be solved on"
         return f"a {solution.basis} basis does not resolve the goal: {moved} a coarser grid. {advice}"
     return (
         f"the residual between the collocation states of a {solution.basis} basis is {accuracy.residual:.0%} of the "

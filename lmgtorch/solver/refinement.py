@@ -41,7 +41,7 @@ def refine(
         measured, start = accuracy.measure(problem, solution, coarser), solution.value
         if measured.within(accuracy.LIMIT):
             acceptable = solution, measured
-        if measured.quadrature > accuracy.QUADRATURE_TARGET and _affordable(bases[0], baseline.refined()):
+        if measured.wants_finer_quadrature and _affordable(bases[0], baseline.refined()):
             baseline = baseline.refined()
         elif not measured.within(bases[0].target_error) and len(bases) > 1:
             bases, coarser = bases[1:], solution

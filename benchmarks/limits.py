@@ -1,0 +1,86 @@
+"""Tasks whose actions have limits: returns over seeds, whole runs, and the time of one control step."""
+
+import argparse
+import statistics
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from measure import ROOT, Run, command, print_machine, print_table
+from torch import nn
+
+import lmgtorch as lmg
+
+OWN = f"--config-dir={ROOT / 'examples'}"
+# Name, overrides, and the metric to show.
+CASES = [
+    ("Pendulum-v1, 100 steps, α = 0", ["task=gym_pendulum", "data.steps=100", "alpha=0"], "episode_return"),
+    ("Pendulum-v1, 200 steps, α = 0.95", ["task=gym_pendulum", "data.steps=200", "alpha=0.95"], "episode_return"),
+    ("Mountain car, NRBF", ["task=mountain_car", "data.steps=2000"], "episode_return"),
+    ("Mountain car, MLP", ["task=mountain_car", "data.steps=2000", "model=mlp"], "episode_return"),
+    ("Heater, α = 0.9", [OWN, "task=heater", "alpha=0.9"], "steady_state_error/temperature"),
+    ("Unicycle", [OWN, "task=unicycle"], "success_rate"),
+]
+
+
+def result_row(name: str, metric: str, runs: Sequence[Run]) -> list[str]:
+    def mean(run: Run) -> float:
+        entry: Any = run.metrics["evaluation"][0]
+        for key in metric.split("/"):
+            entry = entry[key]
+        return float(entry["mean"])
+
+    means = [mean(run) for run in runs]
+    spread = [f"{figure:.4g}" for figure in (statistics.median(means), min(means), max(means))]
+    label = metric.partition("/")[0].replace("_", " ")
+    return [name, label, *spread, f"{max(run.seconds for run in runs):.0f}"]
+
+
+def step_row(name: str, run: Run) -> list[str]:
+    """Taken in turns with a peer: the 256 × 256 policy network that model-free methods use."""
+    controller = lmg.load(run.folder)
+    sizes = len(controller.state), len(controller.action)
+    network = nn.Sequential(
+        nn.Linear(sizes[0], 256), nn.ReLU(), nn.Linear(256, 256), nn.ReLU(), nn.Linear(256, sizes[1]), nn.Tanh()
+    )
+
+    @torch.no_grad()
+    def peer(x: np.ndarray) -> Any:
+        return network(torch.from_numpy(x).float()).numpy()
+
+    def milliseconds(policy: Callable[[np.ndarray], Any], x: np.ndarray) -> float:
+        started = time.perf_counter()
+        policy(x)
+        return 1000 * (time.perf_counter() - started)
+
+    times = [[milliseconds(policy, x) for policy in (controller, peer)] for x in controller.state.scatter(5000).numpy()]
+    return [name, *(f"{figure:.2f}" for figure in np.median(times, axis=0))]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seeds", type=int, default=5)
+    seeds = range(parser.parse_args().seeds)
+    print_machine()
+    with tempfile.TemporaryDirectory() as folder:
+        scratch, results, steps = Path(folder), [], []
+        for name, overrides, metric in CASES:
+            runs = [command("train.py", scratch, *overrides, f"seed={seed}") for seed in seeds]
+            results.append(result_row(name, metric, runs))
+            steps.append(step_row(name, runs[0]))
+            if "task=gym_pendulum" in overrides:
+                heavy = [command("evaluate.py", scratch, f"run={run.folder}", "vary={m:[2]}") for run in runs]
+                results.append(result_row("The same at twice the mass", metric, heavy))
+    header = ["case", "metric", "median", "lowest", "highest", "slowest run (s)"]
+    print_table(f"Results over {len(seeds)} seeds (target for a run: 30 s)", header, results)
+    print_table(
+        "One control step, NumPy in and out (target: 0.3 ms)", ["case", "lmgtorch (ms)", "policy network (ms)"], steps
+    )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,113 @@
+"""A user's folder of configs and code, in training and in evaluation."""
+
+import shutil
+import subprocess
+import sys
+
+import pytest
+from commands import ROOT, assert_refused, assert_succeeded, evaluate, read_json, train
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+OWN_FIT = """
+import torch
+
+class Affine(torch.nn.Module):
+    def __init__(self, task):
+        super().__init__()
+        self.register_buffer("weights", torch.zeros(len(task.state) + len(task.action) + 1, len(task.state)).double())
+
+    def inputs(self, x, u):
+        return torch.cat([x, u, torch.ones_like(u[:, :1])], dim=1)
+
+    def fit(self, data):
+        self.weights = torch.linalg.lstsq(self.inputs(data.state, data.action), data.next_state).solution
+
+    def forward(self, x, u):
+        return self.inputs(x, u) @ self.weights
+"""
+
+
+@pytest.fixture
+def own(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    return shutil.copytree(ROOT / "examples", tmp_path / "own")
+
+
+def outcome(folder):
+    return read_json(folder / "metrics.json")["evaluation"][0]
+
+
+@pytest.mark.parametrize("model", ["nrbf", "exact", "own_fit"])
+def test_the_heater_settles_within_a_tenth_of_a_kelvin(own, tmp_path, model):
+    (own / "affine.py").write_text(OWN_FIT)
+    (own / "model/own_fit.yaml").write_text("_target_: affine.Affine")
+    assert_succeeded(train(tmp_path / "run", "--config-dir", own, "task=heater", "alpha=0.9", f"model={model}"))
+    assert outcome(tmp_path / "run")["steady_state_error"]["temperature"]["mean"] < 0.1
+    assert_succeeded(evaluate(tmp_path / "run", tmp_path / "out", "trust=true"))
+    assert outcome(tmp_path / "out") == outcome(tmp_path / "run")
+
+
+def test_the_unicycle_goes_around_the_obstacle(own, tmp_path):
+    assert_succeeded(train(tmp_path / "run", "--config-dir", own, "task=unicycle"))
+    result = outcome(tmp_path / "run")
+    assert (result["success_rate"]["mean"], result["forbidden_rate"]["mean"]) == (1, 0)
+    assert 3.7 < result["arrival_time"]["mean"] < 5  # straight through would take 3.7 s
+
+
+def test_a_users_network_is_trained_logged_and_evaluated_after_its_folder_moved(own, tmp_path):
+    run = tmp_path / "run"
+    assert_succeeded(train(run, "--config-dir", own, "task=gym_pendulum", "model=network"))
+    assert outcome(run)["episode_return"]["mean"] > -142
+    losses = [event.value for event in EventAccumulator(str(run)).Reload().Scalars("model/held_out_loss")]
+    assert min(losses) < losses[0] / 1000
+
+    moved = own.rename(tmp_path / "moved")
+    with (moved / "network.py").open("a") as file:
+        file.write("print('imported')\n")
+    command = [
+        sys.executable,
+        ROOT / "evaluate.py",
+        "--config-dir",
+        moved,
+        f"run={run}",
+        f"hydra.run.dir={tmp_path}/out",
+    ]
+    refused, trusted = (
+        subprocess.run([*command, f"trust={trust}"], capture_output=True, text=True, check=False)
+        for trust in ("false", "true")
+    )
+    assert (refused.returncode, refused.stdout) == (1, "")
+    assert "imports network.Residual; if you trust that code, pass trust=true" in refused.stderr
+    assert trusted.stdout.startswith("imported")
+    assert outcome(tmp_path / "out") == outcome(run)
+
+
+def test_the_summary_says_when_the_controller_leaves_the_data_or_the_ranges(own, tmp_path):
+    heater = ("--config-dir", own, "task=heater", "model=linear")
+    assert "Note:" not in train(tmp_path / "covered", *heater).out
+    result = train(tmp_path / "cold", *heater, "task.trial.start.temperature=-10")
+    assert "leaves the declared range of temperature on 5." in result.out  # 35 of 600 steps, at full power
+    assert "leaves the data" in result.out
+    assert "leaves the data" in (tmp_path / "cold/report.html").read_text("utf-8")
+
+
+@pytest.mark.parametrize("file", ["task/gym_pendulum.yaml", "model/nrbf.yaml", "train.yaml"])
+def test_a_config_that_a_built_in_one_would_hide_is_refused(own, tmp_path, file):
+    (own / file).write_text("name: mine")
+    assert_refused(train(tmp_path / "run", "--config-dir", own, "task=gym_pendulum"), f"hidden by the built-in {file}")
+
+
+@pytest.mark.parametrize(
+    ("override", "message"),
+    [
+        ("task.plant._target_=heeter.Heater", "cannot import heeter.Heater"),
+        ("task.plant._target_=fractions.Fraction", "must give an instance of lmg.plants.Simulator"),
+        ("+task.plant.inside=3", "task.plant.inside does not apply"),
+        ("+task.plant.dt=2", "the plant's dt is 2"),
+        ("+task.cost.weight.pressure=1", "must map some of temperature"),
+        ("task.trial.hold=700", "cannot hold"),
+        ("data.rounds=200", "too little data"),
+    ],
+)
+def test_a_mistake_in_a_users_task_is_named(own, tmp_path, override, message):
+    assert_refused(train(tmp_path / "run", "--config-dir", own, "task=heater", override), message)
