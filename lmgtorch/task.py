@@ -106,19 +106,20 @@ class Task(System):
         return "average cost" if self.goal is None else "first exit"
 
     def step_cost(self, x: Float[Tensor, "n state"]) -> Float[Tensor, " n"]:
-        return _apply("the cost", self.cost, self.state.wrap(x))
+        return apply_to_rows("the cost", self.cost, self.state.wrap(x))
 
     def step_action_cost(self, u: Float[Tensor, "n action"]) -> Float[Tensor, " n"]:
-        return _apply("the action cost", self.action_cost, u)
+        return apply_to_rows("the action cost", self.action_cost, u)
 
     def in_goal(self, x: Float[Tensor, "n state"]) -> Bool[Tensor, " n"]:
-        return _apply("the goal", self.goal, self.state.wrap(x)) != 0
+        return apply_to_rows("the goal", self.goal, self.state.wrap(x)) != 0
 
     def is_forbidden(self, x: Float[Tensor, "n state"]) -> Bool[Tensor, " n"]:
-        return _apply("forbidden", self.forbidden, self.state.wrap(x)) != 0
+        return apply_to_rows("forbidden", self.forbidden, self.state.wrap(x)) != 0
 
 
-def _apply(name: str, function: Function | None, rows: Tensor) -> Tensor:
+def apply_to_rows(name: str, function: Function | None, rows: Tensor) -> Tensor:
+    """One checked number a row; zeros if there is no function."""
     if function is None or not len(rows):
         return rows.new_zeros(len(rows))
     return checks.call_checked(name, function, (len(rows),), rows)

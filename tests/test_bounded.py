@@ -61,7 +61,7 @@ def test_against_plain_value_iteration(horizon, alpha):
         )
         if horizon == "average cost":
             rho, v = v.min(), v - v.min()
-    np.testing.assert_allclose(controller.value(nodes), v, atol=2e-4 * v.max())
+    np.testing.assert_allclose(controller.value(nodes), v, atol=2e-5 * v.max())
     assert controller.average_cost == pytest.approx(rho, rel=1e-3)
     y = r + gamma * ahead(v)
     controlled, joint = (softmax(rate * y, axis=1) @ actions.numpy() for rate in (-1 / temperature, exponent))
@@ -127,7 +127,27 @@ def test_states_with_no_way_back_do_not_spoil_the_others():
         return x + 0.02 * torch.stack([x[..., 1], 9.8 * x[..., 0].sin() + 1.5 * u[..., 0]], dim=-1)
 
     task = dataclasses.replace(WEAK_PENDULUM, state=lmg.Space(theta=lmg.Range(-1, 1), omega=lmg.Range(-3, 3)))
-    assert closed_loop(lmg.solve(task, falls, 0.5), falls, [0.27, 0], 400)[-1].abs().max() < 0.01  # the limit is 0.31
+    controller = lmg.solve(task, falls, 0.5)
+    assert controller.diagnostics.cut_at == 10_000
+    assert closed_loop(controller, falls, [0.27, 0], 400)[-1].abs().max() < 0.01  # the limit is 0.31
+
+
+def test_a_limit_cycle_that_cannot_be_left_does_not_stall_the_solve():
+    def van_der_pol(x, u):
+        speed = x[..., 1] + 0.05 * ((1 - x[..., 0] ** 2) * x[..., 1] - x[..., 0] + 0.15 * u[..., 0])
+        return torch.stack([x[..., 0] + 0.05 * speed, speed], dim=-1)
+
+    task = dataclasses.replace(WEAK_PENDULUM, state=lmg.Space(x=lmg.Range(-3, 3), speed=lmg.Range(-4, 4)))
+    controller = lmg.solve(task, van_der_pol, resolution=81)
+    assert controller.diagnostics.steps < 40
+    assert closed_loop(controller, van_der_pol, [0.1, 0], 600)[-1].abs().max() < 6 / 80  # one cell
+
+
+def test_a_process_that_runs_one_way_is_solved_where_it_can_be():
+    task = dataclasses.replace(HEATER, cost=lambda x: 1 + 0 * x[..., 0], goal=lambda x: (x[..., 0] - 14).abs() < 0.5)
+    controller = lmg.solve(task, lambda x, u: x + 0.3 * u, 0)
+    assert controller.diagnostics.reaches_goal == pytest.approx(8.5 / 29, abs=0.02)
+    assert controller.value([5.0]) == pytest.approx(8.5 / 0.3, rel=0.05)
 
 
 def test_limits_and_choices_hold_in_any_precision_and_after_loading(tmp_path):
@@ -178,6 +198,7 @@ def test_smooth_bases_serve_limits_too(solver):
             lmg.InputError,
             "goal is unreachable",
         ),
+        ({"goal": lambda x: x[..., 0] < 8, "discount": 0.99}, {}, lmg.SolveError, "the goal is unreachable"),
         ({"action_cost": lambda u: u}, {}, lmg.InputError, "the action cost returned shape"),
         ({"action_cost": lambda u: u[..., 0].log()}, {}, lmg.InputError, "the action cost returned a non-finite"),
         ({"forbidden": lambda x: x > 30}, {}, lmg.InputError, "forbidden returned shape"),

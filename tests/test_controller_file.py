@@ -65,6 +65,32 @@ def test_a_users_module_is_passed_in_and_gets_the_stored_weights(tmp_path):
         lmg.load(path, model=nn.Bilinear(1, 1, 1))
 
 
+@pytest.mark.parametrize("kind", ["attribute", "new buffer", "empty buffer", "parameter"])
+def test_what_a_modules_own_fit_stores_comes_back(tmp_path, kind):
+    class OwnFit(nn.Module):
+        def __init__(self):
+            super().__init__()
+            if kind == "empty buffer":
+                self.register_buffer("matrix", torch.empty(0))
+
+        def fit(self, data):
+            matrix = torch.linalg.lstsq(torch.cat([data.state, data.action], 1), data.next_state).solution
+            if kind == "new buffer":
+                self.register_buffer("matrix", matrix)
+            else:
+                self.matrix = nn.Parameter(matrix) if kind == "parameter" else matrix
+
+        def forward(self, x, u):
+            return torch.cat([x, u], -1) @ self.matrix
+
+    x, u = torch.randn(2, 50, 1, generator=torch.Generator().manual_seed(0))
+    controller = lmg.solve(
+        TANK.task, lmg.dynamics.fit(OwnFit(), TANK.task, lmg.Transitions(x, u, TANK.model(x, u))).model
+    )
+    controller.save(tmp_path / "controller")
+    assert_acts_the_same(lmg.load(tmp_path / "controller", model=OwnFit()), controller)
+
+
 def test_a_users_function_is_checked_in_its_action_too(saved):
     assert lmg.load(saved, model=TANK.model)([1.0]) < 0
     with pytest.raises(lmg.InputError, match="outputs differ"):

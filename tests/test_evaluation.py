@@ -74,10 +74,10 @@ def test_the_interval_of_a_mean_is_students():
 def test_holding_offset_and_trespass_match_the_closed_form():
     class Leaky(lmg.plants.Simulator):
         def __init__(self, inflow):
-            self.inflow = inflow
+            self.inflow, self._step = inflow, torch.tensor(inflow)  # derived, so varying must construct again
 
         def dynamics(self, x, u):
-            return TANK.model(x, u) + self.inflow
+            return TANK.model(x, u) + self._step
 
         def start(self, episodes, generator):
             return torch.zeros(episodes, 1)

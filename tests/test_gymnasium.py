@@ -82,6 +82,15 @@ def test_act_speaks_a_discrete_environments_terms(tmp_path):
     assert (fast.success_rate.mean, fast.episode_return.mean) == (1, pytest.approx(-fast.arrival_time.mean))
 
 
+def test_an_episode_that_the_environment_terminates_has_failed_and_pays_for_it():
+    task = dataclasses.replace(CORRIDOR, goal=None, cost=lambda x: 1 + (x[..., 0] - 1.4) ** 2)
+    controller = lmg.solve(task, lambda x, u: x + 0.1 * u)  # it knows of no wall
+    trial = lmg.Trial(steps=30, episodes=10, hold=3, success=lambda x: x[..., 0] > 0)
+    (outcome,) = lmg.evaluate(controller, task, lmg.plants.Gymnasium(task, "Corridor-v0"), trial)
+    assert outcome.success_rate.mean == 0
+    assert outcome.cost.mean > 30
+
+
 @pytest.mark.parametrize(
     ("task", "name", "options", "message"),
     [

@@ -12,10 +12,6 @@ OWN_FIT = """
 import torch
 
 class Affine(torch.nn.Module):
-    def __init__(self, task):
-        super().__init__()
-        self.register_buffer("weights", torch.zeros(len(task.state) + len(task.action) + 1, len(task.state)).double())
-
     def inputs(self, x, u):
         return torch.cat([x, u, torch.ones_like(u[:, :1])], dim=1)
 
@@ -91,6 +87,17 @@ def test_the_summary_says_when_the_controller_leaves_the_data_or_the_ranges(own,
     assert "leaves the data" in (tmp_path / "cold/report.html").read_text("utf-8")
 
 
+def test_a_model_that_no_file_could_restore_fails_the_run(own, tmp_path):
+    (own / "forgetful.py").write_text(
+        OWN_FIT.replace(".solution", ".solution.tolist()").replace("self.weights\n", "x.new_tensor(self.weights)\n")
+    )
+    (own / "model/forgetful.yaml").write_text("_target_: forgetful.Affine")
+    assert_refused(
+        train(tmp_path / "run", "--config-dir", own, "task=heater", "model=forgetful"), "could not be loaded again"
+    )
+    assert not (tmp_path / "run/controller.safetensors").exists()
+
+
 @pytest.mark.parametrize("file", ["task/gym_pendulum.yaml", "model/nrbf.yaml", "train.yaml"])
 def test_a_config_that_a_built_in_one_would_hide_is_refused(own, tmp_path, file):
     (own / file).write_text("name: mine")
@@ -102,6 +109,7 @@ def test_a_config_that_a_built_in_one_would_hide_is_refused(own, tmp_path, file)
     [
         ("task.plant._target_=heeter.Heater", "cannot import heeter.Heater"),
         ("task.plant._target_=fractions.Fraction", "must give an instance of lmg.plants.Simulator"),
+        ("task.plant._target_=lmgtorch.plants.Simulator", "must define dynamics, start"),
         ("+task.plant.inside=3", "task.plant.inside does not apply"),
         ("+task.plant.dt=2", "the plant's dt is 2"),
         ("+task.cost.weight.pressure=1", "must map some of temperature"),

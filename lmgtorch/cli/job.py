@@ -40,7 +40,7 @@ def run_job(config: DictConfig, kind: Kind, work: Work) -> None:
         )
         with folder.writing() as destination:
             require_none_hidden(hydra)
-            settings, code_folders = _plain_settings(config), [str(folder) for folder in own_folders(hydra)]
+            settings, code_folders = _plain_settings(config), own_folders(hydra)
             sys.path[:0] = code_folders
             folder.record.update(config=settings, code_folders=code_folders, seconds=progress.seconds)
             summary = work(settings, destination, progress)

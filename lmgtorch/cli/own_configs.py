@@ -8,9 +8,9 @@ from hydra.conf import HydraConf
 from lmgtorch.errors import InputError
 
 
-def own_folders(hydra: HydraConf) -> list[Path]:
+def own_folders(hydra: HydraConf) -> list[str]:
     sources = hydra.runtime.config_sources
-    return [Path(source.path).resolve() for source in sources if source.provider == "command-line"]
+    return [str(Path(source.path).resolve()) for source in sources if source.provider == "command-line"]
 
 
 def require_none_hidden(hydra: HydraConf) -> None:
@@ -18,7 +18,7 @@ def require_none_hidden(hydra: HydraConf) -> None:
     main = next(source for source in hydra.runtime.config_sources if source.provider == "main")
     built_in = Path(main.path) if main.schema == "file" else Path(str(resources.files(main.path)))
     used = [f"{group}/{name}.yaml" for group, name in hydra.runtime.choices.items()]
-    for folder in own_folders(hydra):
+    for folder in map(Path, own_folders(hydra)):
         for file in (*used, f"{hydra.job.config_name}.yaml"):
             if (
                 (folder / file).is_file()

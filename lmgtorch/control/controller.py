@@ -30,6 +30,10 @@ class Diagnostics(NamedTuple):
     steps: int
     residual: float
     """Between the collocation states, as a fraction of the largest one-step cost."""
+    cut_at: int | None = None
+    """The horizon in steps that was used in place of an endless one, if some states have no way back."""
+    reaches_goal: float | None = None
+    """With limits and a goal, the share of scattered states from which the controller gets there on its model."""
 
 
 class Controller(nn.Module):

@@ -117,19 +117,34 @@ def _build_model(description: dict[str, Any], system: System) -> nn.Module | Non
 
 
 def _tensors_of(model: Model) -> dict[str, Tensor]:
-    entries = model.state_dict() if isinstance(model, nn.Module) else {}
-    return {name: entry for name, entry in entries.items() if isinstance(entry, Tensor)}
+    """Parameters and buffers, and tensors that a module's own `fit` left in plain attributes."""
+    if not isinstance(model, nn.Module):
+        return {}
+    plain = {
+        f"{prefix}.{name}".lstrip("."): value
+        for prefix, part in model.named_modules()
+        for name, value in vars(part).items()
+    }
+    return {name: value for name, value in {**plain, **model.state_dict()}.items() if isinstance(value, Tensor)}
 
 
 def _with_tensors(model: Any, stored: dict[str, Tensor], path: Path) -> Any:
-    """A copy of a module with the stored weights. A function has none, and is only checked."""
+    """A copy of a module with the stored tensors, in their stored shapes. A function has none, and is only checked."""
     if not isinstance(model, nn.Module):
         return model
     model = copy_of(model)
-    try:
-        model.load_state_dict({**model.state_dict(), **stored}, assign=True)
-    except RuntimeError as error:
-        raise InputError(f"the model does not fit the weights in {path}: {' '.join(str(error).split())}") from error
+    for name, tensor in stored.items():
+        prefix, _, leaf = name.rpartition(".")
+        try:
+            part = model.get_submodule(prefix)
+            if isinstance(getattr(part, leaf, None), nn.Parameter):
+                setattr(part, leaf, nn.Parameter(tensor, requires_grad=False))
+            elif hasattr(part, leaf):
+                setattr(part, leaf, tensor)
+            else:
+                part.register_buffer(leaf, tensor)
+        except (AttributeError, TypeError, KeyError, RuntimeError) as error:
+            raise InputError(f"the model does not fit the weights in {path}: {error}") from error
     return model
 
 
@@ -139,5 +154,6 @@ def _require_same_outputs(model: FrozenModel, x: Tensor, u: Tensor, expected: Te
     allowed = max(100 * rounding, 1e-8) * expected.abs().amax(0)
     if not (model.state.wrap(model(x, u) - expected).abs() <= allowed).all():
         raise InputError(
-            f"the model's outputs differ from those stored in {path}; pass the model that it was solved on"
+            f"the model's outputs differ from those stored in {path}; pass the model that it was solved on, "
+            "and keep all that it learns in tensors"
         )

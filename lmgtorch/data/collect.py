@@ -68,7 +68,7 @@ def _run_episodes(
         if controller is not None:
             controlled = running & ~explores[:, time]
             actions[controlled, time] = controller(path[controlled, time])
-        x, ended, _ = plant.step(actions[:, time].clone(), running)
+        x, ended, _, _ = plant.step(actions[:, time].clone(), running)
         if not x[running].isfinite().all():
             raise InputError("the plant's state became non-finite under random actions; check its equations and ranges")
         taken[:, time], path[running, time + 1] = running, task.state.wrap(x[running]).double()

@@ -1,5 +1,6 @@
 """Fit any model to data: a built-in one, a module with its own `fit`, or a plain module by gradient descent."""
 
+import copy
 import inspect
 from typing import Any, NamedTuple, TypeGuard
 
@@ -41,8 +42,8 @@ def fit(
 ) -> Fitted:
     """Fit a copy of `model`, which maps (x, u) to the next x.
 
-    A module's own `fit(data)` is used if it has one, and is given `seed` and `callback` if it takes them.
-    Otherwise its parameters are trained as `descent` says, by the loop that trains `MLP`.
+    A module's own `fit(data)` is used if it has one. It gets the data in its dtype, and `seed` and `callback`
+    if it takes them. Otherwise its parameters are trained as `descent` says, by the loop that trains `MLP`.
     """
     if not can_learn(model):
         raise InputError(f"{model!r} has nothing to fit: it is no torch module with parameters or a fit method")
@@ -70,9 +71,15 @@ def fit(
 
 
 def _own_fit(model: Any, data: Transitions, **offered: object) -> None:
+    held = [tensor for tensor in (*model.parameters(), *model.buffers()) if tensor.is_floating_point()]
+    given = copy.copy(data)
+    given.state, given.action, given.next_state = (
+        table.to(held[0].dtype if held else table.dtype, copy=True)
+        for table in (data.state, data.action, data.next_state)
+    )
     wanted = inspect.signature(model.fit).parameters
     with torch.enable_grad():
-        model.fit(data, **{name: value for name, value in offered.items() if name in wanted})
+        model.fit(given, **{name: value for name, value in offered.items() if name in wanted})
 
 
 def _descend(

@@ -7,11 +7,10 @@ import torch
 from jaxtyping import Bool, Float
 from torch import Tensor
 
-from lmgtorch import checks
 from lmgtorch.control.controller import Controller
 from lmgtorch.evaluation.trial import Trial
 from lmgtorch.plants.base import Plant, checked_reset
-from lmgtorch.task import Task
+from lmgtorch.task import Task, apply_to_rows
 
 # In widths of the state's range. An episode this far out has failed, and would only go on to overflow.
 _RUNAWAY = 1e3
@@ -30,7 +29,7 @@ class Episodes:
     cost: Tensor
     effort: Tensor
     trespassed: Tensor
-    _ran_away: Tensor
+    _lost: Tensor
     _steps: Tensor
     _steps_there: Tensor
 
@@ -39,7 +38,7 @@ class Episodes:
         self._x = task.state.wrap(starts)
         self._running = torch.ones(len(starts), dtype=torch.bool)
         self._steps, self._steps_there, self.cost, self.effort = starts.new_zeros(4, len(starts))
-        self._ran_away, self.trespassed = torch.zeros(2, len(starts), dtype=torch.bool)
+        self._lost, self.trespassed = torch.zeros(2, len(starts), dtype=torch.bool)
         self.returns: Float[Tensor, " episodes"] | None = None
         self._tail: deque[Tensor] = deque(maxlen=min(trial.hold or max(trial.steps // 10, 1), _LONGEST_TAIL))
         self._traced_states: list[Tensor] = []
@@ -60,7 +59,7 @@ class Episodes:
     def succeeded(self) -> Bool[Tensor, " episodes"] | None:
         if self._success is None:
             return None
-        return (self._steps_there >= max(self._trial.hold, 1)) & ~self.trespassed & ~self._ran_away
+        return (self._steps_there >= max(self._trial.hold, 1)) & ~self.trespassed & ~self._lost
 
     @property
     def arrival_times(self) -> Float[Tensor, " episodes"]:
@@ -92,14 +91,18 @@ class Episodes:
         cost[running] = task.step_cost(x[running]) + task.step_action_cost(u[running])
         self._traced_actions.append(u[:_TRACED_EPISODES].clone())
 
-        reached, ended, reward = plant.step(u, running)
+        reached, ended, terminated, reward = plant.step(u, running)
         lost = running & ~(task.state.contains(reached, _RUNAWAY) & reached.isfinite().all(-1))
-        # A runaway pays for the steps that it misses, or failing sooner would look cheaper.
+        if terminated is not None:
+            stopped = (running & terminated & ~lost).nonzero()[:, 0]
+            welcome = task.in_goal(reached[stopped]) | (self._is_there(reached[stopped]) & self._ends_on_arrival)
+            lost[stopped[~welcome]] = True
+        # An episode that runs away or crashes pays for the steps that it misses, or failing sooner would look cheaper.
         charged = torch.where(lost, self._trial.steps - self._steps, 1)
         self.cost, self.effort = self.cost + charged * cost, self.effort + charged * effort
         if reward is not None:
             self.returns = reward.masked_fill(~running, 0) + (0 if self.returns is None else self.returns)
-        self._steps, self._ran_away, self._running = self._steps + running, self._ran_away | lost, running & ~lost
+        self._steps, self._lost, self._running = self._steps + running, self._lost | lost, running & ~lost
         self._x = torch.where(self._running[:, None], task.state.wrap(reached), x)
         self._observe(ended)
 
@@ -108,9 +111,10 @@ class Episodes:
         self._tail.append(self._x)
         self._traced_states.append(self._x[:_TRACED_EPISODES].clone())
         self.trespassed[running] |= self._task.is_forbidden(x)
-        if self._success is not None and len(x):
-            there = checks.call_checked("the trial's success", self._success, (len(x),), x) != 0
-            self._steps_there[running] = (self._steps_there[running] + 1) * there
+        self._steps_there[running] = (self._steps_there[running] + 1) * self._is_there(x)
         if self._ends_on_arrival:
             running = running & (self._steps_there == 0)
         self._running = running if ended is None else running & ~ended
+
+    def _is_there(self, x: Tensor) -> Tensor:
+        return apply_to_rows("the trial's success", self._success, self._task.state.wrap(x)) != 0

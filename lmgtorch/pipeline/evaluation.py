@@ -2,6 +2,7 @@
 
 import dataclasses
 import sys
+from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
 from typing import Any
@@ -27,14 +28,17 @@ class _Request:
     trust: bool
 
 
-def evaluate_run(settings: Settings, folder: Path, progress: Progress) -> str:
+def evaluate_run(settings: Settings, folder: Path, progress: Progress, own_folders: Sequence[str] = ()) -> str:
     """Write an evaluation's files into `folder`, and return its summary."""
     request = call("config", _Request, settings)
     if request.run is None:
         raise InputError("name the run to evaluate: run=DIR")
     run = Path(str(request.run)).expanduser()
     record = finished_record(run)
-    trained, uses_own_code = record["config"], _allow_own_code(run, record, checks.flag("trust", request.trust))
+    trained, uses_own_code = (
+        record["config"],
+        _allow_own_code(run, record, checks.flag("trust", request.trust), own_folders),
+    )
     seed = trained.get("seed", 0)
     try:
         setup = build.setup(trained.get("task"))
@@ -65,11 +69,11 @@ def evaluate_run(settings: Settings, folder: Path, progress: Progress) -> str:
         )
 
 
-def _allow_own_code(run: Path, record: dict[str, Any], trust: bool) -> bool:
+def _allow_own_code(run: Path, record: dict[str, Any], trust: bool, own_folders: Sequence[str]) -> bool:
     """Whether the run names any code of its user's. If so, it must be trusted, and its folders become importable."""
     named = sorted(set(code_named_in(record["config"])))
     if named and not trust:
         raise InputError(f"the run in {run} imports {', '.join(named)}; if you trust that code, pass trust=true")
     if named:
-        sys.path += [folder for folder in record.get("code_folders", []) if folder not in sys.path]
+        sys.path[:0] = [*own_folders, *map(str, record.get("code_folders", []))]
     return bool(named)

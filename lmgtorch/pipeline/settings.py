@@ -101,4 +101,7 @@ def _import(key: str, name: object) -> Callable[..., Any]:
         ) from error
     if not callable(target):
         raise InputError(f"{name}, the {TARGET} of {key}, is neither a class nor a function")
+    if inspect.isabstract(target):
+        missing = ", ".join(sorted(getattr(target, "__abstractmethods__", ())))
+        raise InputError(f"{name}, the {TARGET} of {key}, must define {missing}")
     return target

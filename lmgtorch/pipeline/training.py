@@ -7,9 +7,11 @@ from pathlib import Path
 
 from lmgtorch import checks, hardware
 from lmgtorch.control.controller import Controller
+from lmgtorch.control.file import read_controller
 from lmgtorch.dynamics import FitStep
 from lmgtorch.dynamics.fitting import can_learn
 from lmgtorch.dynamics.frozen import Model
+from lmgtorch.errors import InputError
 from lmgtorch.game import Game
 from lmgtorch.pipeline import build
 from lmgtorch.pipeline.learning import Learned, learn
@@ -120,6 +122,15 @@ class _Training:
         # Plants step on the CPU, and a stored controller loads there.
         return controller.cpu(), history
 
+    def save(self, controller: Controller, path: Path) -> None:
+        """A user's model may keep what it learned where no file can hold it. Find that out now, not on the rig."""
+        controller.save(path)
+        try:
+            read_controller(path, self.model)
+        except InputError as error:
+            path.unlink()
+            raise InputError(f"a controller on {self.model_name} could not be loaded again: {error}") from error
+
     def describe_model(self, learned: Learned | None) -> str:
         if learned is None:
             return f"{self.model_name}, given by equations"
@@ -137,7 +148,7 @@ def train(settings: Settings, folder: Path, progress: Progress) -> str:
         learned, fit_steps = run.learn(board, progress)
         data = None if learned is None else learned.data
         controller, solver_steps = run.solve(run.model if learned is None else learned.model, board, progress)
-        controller.save(folder / CONTROLLER)
+        run.save(controller, folder / CONTROLLER)
         if data is not None:
             data.save(folder / DATA)
 

@@ -1,6 +1,7 @@
 """What is controlled."""
 
 import copy
+import inspect
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
@@ -23,6 +24,8 @@ class Step(NamedTuple):
     state: Float[Tensor, "episodes state"]
     ended: Bool[Tensor, " episodes"] | None = None
     """Where the plant itself ended the episode with this step."""
+    terminated: Bool[Tensor, " episodes"] | None = None
+    """Where it did so because of the state, and not of a time limit."""
     reward: Float[Tensor, " episodes"] | None = None
 
 
@@ -53,10 +56,13 @@ class Plant(ABC):
 
     def _with_parameters(self, changes: Mapping[str, float]) -> Self:
         plant = copy.deepcopy(self)
-        for name, value in changes.items():
-            setattr(plant, name, like(getattr(plant, name), value))
-        if changes and hasattr(plant, "__post_init__"):  # a dataclass checks and derives its fields there
-            plant.__post_init__()
+        values = {name: like(getattr(self, name), value) for name, value in changes.items()}
+        arguments = inspect.signature(type(self)).parameters
+        if values.keys() & arguments.keys() and all(hasattr(self, name) for name in arguments):
+            # The constructor may check its arguments, or derive other values from them.
+            type(self).__init__(plant, **{name: values.get(name, getattr(plant, name)) for name in arguments})
+        for name, value in values.items():
+            setattr(plant, name, value)
         return plant
 
 

@@ -61,13 +61,14 @@ class Gymnasium(Plant):
 
     def step(self, action: Tensor, running: Tensor) -> Step:
         commands = self.translation.to_environment(action.numpy())
-        ended, rewards = np.zeros(len(action), dtype=bool), np.zeros(len(action))
+        (terminated, truncated), rewards = np.zeros((2, len(action)), dtype=bool), np.zeros(len(action))
         for index in np.flatnonzero(running.numpy()):
-            self._seen[index], reward, terminated, truncated, _ = self._environments[index].step(commands[index])
-            rewards[index], ended[index] = np.asarray(reward).item(), terminated or truncated
-        return Step(
-            torch.from_numpy(self.translation.to_state(self._seen)), torch.from_numpy(ended), torch.from_numpy(rewards)
-        )
+            self._seen[index], reward, terminated[index], truncated[index], _ = self._environments[index].step(
+                commands[index]
+            )
+            rewards[index] = np.asarray(reward).item()
+        state = self.translation.to_state(self._seen)
+        return Step(*map(torch.from_numpy, (state, terminated | truncated, terminated, rewards)))
 
     def parameters(self) -> dict[str, float]:
         return {**self._defaults, **self._attributes}

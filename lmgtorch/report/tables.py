@@ -47,12 +47,16 @@ def summary(title: str, facts: Mapping[str, str], outcomes: Sequence[Outcome], w
 
 
 def controller_facts(controller: Controller) -> dict[str, str]:
-    game, (horizon, steps, residual) = controller.game, controller.diagnostics
+    game, (horizon, steps, residual, cut_at, reaches_goal) = controller.game, controller.diagnostics
     horizon_detail = {
         "average cost": f" {controller.average_cost / controller.system.dt:.4g} per second",
         "discounted": f" by {game.discount:g}",
         "first exit": "",
     }[horizon]
+    if cut_at is not None:
+        horizon_detail += f", looking {cut_at:,} steps ahead since some states have no way back"
+    if reaches_goal is not None:
+        horizon_detail += f"; on the model it reaches the goal from {reaches_goal:.0%} of the states"
     return {
         "game": f"alpha = {game.alpha:g}, temperature = {game.temperature:.3g}, {horizon}{horizon_detail}",
         "solver": f"{controller.basis}, {steps} steps, residual between nodes {residual:.2%} of the largest cost",

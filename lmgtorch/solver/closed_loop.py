@@ -19,11 +19,13 @@ _STEPS = 300
 _TAIL = 60
 _RUNAWAY = 20  # widths of the range
 _MOST_LEGS = 100
+_FEWEST_ARRIVALS = 0.05
 _TOO_STRONG = "Its gain is too high for this dt: raise the temperature, lower alpha, or shorten dt"
 _TOO_WEAK = "Its gain is too low: lower the temperature, allow stronger actions, or bring the discount nearer to 1"
 
 
-def require_sound(problem: Problem, controller: Controller) -> None:
+def try_in_closed_loop(problem: Problem, controller: Controller) -> float | None:
+    """Raises if the controller fails. With limits and a goal, returns the share of states from which it arrives."""
     loop, task = _Loop(problem, controller), problem.task
     scattered = task.state.scatter(_STARTS, problem.device)
     if not task.bounded:
@@ -34,8 +36,9 @@ def require_sound(problem: Problem, controller: Controller) -> None:
     elif task.goal is None:
         # With limits, so may any start that is not near the target.
         _check_stays(loop, controller.cheapest_state() + (scattered - loop.centre) / 100)
-    elif task.horizon == "first exit":
-        _check_arrives(loop, task.state.scatter(2 * _STARTS, problem.device))
+    else:
+        return _share_that_arrives(loop, task.state.scatter(4 * _STARTS, problem.device))
+    return None
 
 
 class _Leg(NamedTuple):
@@ -68,6 +71,9 @@ class _Loop:
             escaped = escaped | ~(self.distance(ahead, self.centre) < _RUNAWAY)
             x = torch.where(escaped[:, None], x, ahead)
             arrived = self.task.in_goal(x)
+            if (arrived | escaped).all():
+                break
+        moves += [torch.zeros_like(x)] * (_STEPS - len(moves))
         return _Leg(x, torch.stack(moves), arrived, escaped)
 
 
@@ -119,22 +125,21 @@ def _check_stays(loop: _Loop, starts: Tensor) -> None:
         raise _unstable("the state runs away", f"{_TOO_WEAK}; or widen the ranges")
 
 
-def _check_arrives(loop: _Loop, starts: Tensor) -> None:
-    """Most trajectories must reach the goal. They get as long as they keep making progress."""
-    outside = starts[~loop.task.in_goal(starts) & ~loop.task.is_forbidden(starts)]
-    x, share = outside, 0.0
+def _share_that_arrives(loop: _Loop, starts: Tensor) -> float:
+    """Trajectories get as long as they keep making progress. A process that only runs one way may leave many out."""
+    x = starts[~loop.task.in_goal(starts) & ~loop.task.is_forbidden(starts)]
     for _ in range(_MOST_LEGS):
         before = loop.controller.value(x)
         x, _, arrived, _ = loop.run(x)
-        share = float(arrived.double().mean())
-        if not share < 0.5:
-            return
-        if not (loop.controller.value(x) < 0.99 * before)[~arrived].any():
+        if not (loop.controller.value(x) < before - 0.01 * before.abs())[~arrived].any():
             break
-    raise SolveError(
-        f"the goal is unreachable: on its own model the controller gets there from only {share:.0%} of the states. "
-        "Check the goal, the action limits and the model; lower alpha or the temperature; or narrow the ranges"
-    )
+    share = float(arrived.double().mean()) if len(x) else 1.0
+    if share < _FEWEST_ARRIVALS:
+        raise SolveError(
+            f"the goal is unreachable: on its own model the controller gets there from {share:.0%} of the states. "
+            "Check the goal, the action limits and the model; lower alpha or the temperature; or narrow the ranges"
+        )
+    return share
 
 
 def _unstable(symptom: str, advice: str) -> SolveError:

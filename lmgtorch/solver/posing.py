@@ -9,13 +9,12 @@ from lmgtorch.control.gaussian import GaussianBaseline
 from lmgtorch.dynamics.frozen import FrozenModel, Model
 from lmgtorch.errors import InputError
 from lmgtorch.game import Game
+from lmgtorch.solver.horizon import LONG_HORIZON
 from lmgtorch.solver.set_point import holding_tilt
 from lmgtorch.solver.solution import Problem
 from lmgtorch.task import Task
 
 _DEFAULT_TEMPERATURE = 0.01  # of the largest one-step cost
-# With limits, some states may have no way back, and an infinite v. A horizon of a million steps keeps it finite.
-_LONGEST_DISCOUNT = 1 - 1e-6
 
 
 def plain_baseline(task: Task, action_nodes: int | None) -> Baseline:
@@ -33,7 +32,7 @@ def pose(
     scale = _cost_scale(task, torch.tensor(costs, dtype=torch.float64, device=device))
     if temperature is None:
         temperature = task.temperature or (_DEFAULT_TEMPERATURE * scale if task.bounded else 1.0)
-    game = Game(alpha, temperature, task.discount or (_LONGEST_DISCOUNT if task.bounded else 1.0))
+    game = Game(alpha, temperature, task.discount or (1 - 1 / LONG_HORIZON if task.bounded else 1.0))
     problem = Problem(task, FrozenModel(model, task, device), game, device, scale)
     if isinstance(baseline, BoundedBaseline) and task.goal is None:
         baseline = BoundedBaseline(task.system, baseline.nodes, holding_tilt(problem, baseline), baseline.costs)

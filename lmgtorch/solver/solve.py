@@ -3,6 +3,7 @@
 import dataclasses
 import itertools
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -19,7 +20,8 @@ from lmgtorch.control.controller import Controller, Diagnostics
 from lmgtorch.dynamics.frozen import Model
 from lmgtorch.errors import InputError
 from lmgtorch.solver import newton, paper
-from lmgtorch.solver.closed_loop import require_sound
+from lmgtorch.solver.closed_loop import try_in_closed_loop
+from lmgtorch.solver.horizon import LONG_HORIZON, without_discount
 from lmgtorch.solver.posing import plain_baseline, pose
 from lmgtorch.solver.refinement import refine
 from lmgtorch.solver.solution import Problem, Solution, SolverStep, ValueFunction
@@ -82,17 +84,32 @@ def solve(
     problem, baseline = pose(task, model, baseline, alpha, temperature, device)
     steps = 0
 
-    def solve_on(basis: Basis, baseline: Baseline, start: ValueFunction | None) -> Solution:
+    def solve_on(
+        posed: Problem,
+        basis: Basis,
+        baseline: Baseline,
+        start: ValueFunction | None,
+        watch: Callable[[float], None] | None = None,
+    ) -> Solution:
         def report(residual: float) -> None:
             nonlocal steps
             steps += 1
             if callback is not None:
                 callback(SolverStep(steps, residual, str(basis)))
+            if watch is not None:
+                watch(residual)
 
         _require_memory(method, basis, baseline, device)
-        return method.solve(problem, basis, baseline, start, max_steps, report)
+        return method.solve(posed, basis, baseline, start, max_steps, report)
 
-    solution, measured = refine(problem, solve_on, bases, baseline, None if init is None else init.value)
+    found, measured = refine(problem, partial(solve_on, problem), bases, baseline, None if init is None else init.value)
+    solution, cut_at = found, None
+    if task.bounded and task.discount is None:
+        exact = without_discount(
+            problem, lambda posed, watch: solve_on(posed, found.basis, found.baseline, found.value, watch)
+        )
+        solution, cut_at = (found, LONG_HORIZON) if exact is None else (exact, None)
+
     needs_goal_nodes = task.goal is not None and not baseline.reads_goal_from_value
     controller = Controller(
         task.system,
@@ -103,9 +120,9 @@ def solve(
         solution.weights,
         task.in_goal(solution.basis.nodes(device)[: None if needs_goal_nodes else 0]),
         solution.average_cost,
-        Diagnostics(task.horizon, steps, measured.residual),
+        Diagnostics(task.horizon, steps, measured.residual, cut_at),
     )
-    require_sound(problem, controller)
+    controller.diagnostics = controller.diagnostics._replace(reaches_goal=try_in_closed_loop(problem, controller))
     return controller
 
 
