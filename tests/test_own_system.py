@@ -119,3 +119,12 @@ def test_a_config_that_a_built_in_one_would_hide_is_refused(own, tmp_path, file)
 )
 def test_a_mistake_in_a_users_task_is_named(own, tmp_path, override, message):
     assert_refused(train(tmp_path / "run", "--config-dir", own, "task=heater", override), message)
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [(b"state:\n\ttemperature: [5, 35]", 'heater.yaml", line 2'), ("name: Öl".encode("utf-16"), "not saved as UTF-8")],
+)
+def test_a_file_that_is_not_yaml_is_named(own, tmp_path, content, message):
+    (own / "task/heater.yaml").write_bytes(content)
+    assert_refused(train(tmp_path / "run", "--config-dir", own, "task=heater"), message)

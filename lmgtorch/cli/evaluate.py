@@ -7,6 +7,7 @@ from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig
 
 from lmgtorch.cli.job import run_job
+from lmgtorch.cli.messages import with_plain_errors
 from lmgtorch.cli.own_configs import own_folders
 from lmgtorch.pipeline.evaluation import evaluate_run
 
@@ -15,4 +16,4 @@ def job(config: DictConfig) -> None:
     run_job(config, "evaluation", partial(evaluate_run, own_folders=own_folders(HydraConfig.get())))
 
 
-main = hydra.main(config_path="pkg://lmgtorch.conf", config_name="evaluate", version_base="1.3")(job)
+main = with_plain_errors(hydra.main(config_path="pkg://lmgtorch.conf", config_name="evaluate", version_base="1.3")(job))

@@ -9,7 +9,8 @@ from hydra.experimental.callback import Callback
 from omegaconf import DictConfig, flag_override
 
 from lmgtorch import checks
-from lmgtorch.cli.job import FAILURE_PREFIX, print_error
+from lmgtorch.cli.job import FAILURE_PREFIX
+from lmgtorch.cli.messages import print_error
 from lmgtorch.errors import LmgError
 from lmgtorch.runs.folder import OutputFolder, members
 

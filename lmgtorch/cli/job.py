@@ -15,6 +15,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 import lmgtorch
 from lmgtorch import checks
+from lmgtorch.cli.messages import print_error
 from lmgtorch.cli.own_configs import own_folders, require_none_hidden
 from lmgtorch.errors import InputError, LmgError
 from lmgtorch.pipeline.settings import Settings
@@ -56,10 +57,6 @@ def run_job(config: DictConfig, kind: Kind, work: Work) -> None:
     final = Path(*(part for part in path.parts if part != STAGING))
     shown = final.relative_to(Path.cwd()) if final.is_relative_to(Path.cwd()) else final
     print(f"\n{summary}\n\nFiles:  {shown}\nReport: {shown / REPORT}", flush=True)
-
-
-def print_error(error: object) -> None:
-    print(f"Error: {error}", file=sys.stderr, flush=True)
 
 
 def _plain_settings(config: DictConfig) -> dict[str, Any]:

@@ -4,6 +4,7 @@ import hydra
 from omegaconf import DictConfig
 
 from lmgtorch.cli.job import run_job
+from lmgtorch.cli.messages import with_plain_errors
 from lmgtorch.pipeline.training import train
 
 
@@ -11,4 +12,4 @@ def job(config: DictConfig) -> None:
     run_job(config, "run", train)
 
 
-main = hydra.main(config_path="pkg://lmgtorch.conf", config_name="train", version_base="1.3")(job)
+main = with_plain_errors(hydra.main(config_path="pkg://lmgtorch.conf", config_name="train", version_base="1.3")(job))

@@ -50,7 +50,7 @@ def _setup(
     cost: Settings,
     plant: Settings,
     trial: Settings,
-    name: str = "the task",
+    name: str | None = None,
     action_cost: Settings | None = None,
     goal: Settings | None = None,
     forbidden: Settings | None = None,
@@ -87,4 +87,4 @@ def _setup(
             base = "lmg.plants.Simulator" if kind is Plant else "lmg.Trial"
             raise InputError(f"task.{key} must give an instance of {base}, not a {type(made).__name__}")
     made_trial.starts(task.state, 0)  # so that a mistake there is found before training, not after
-    return Setup(str(name), task, made_plant, made_trial)
+    return Setup(str(name or "the task"), task, made_plant, made_trial)
