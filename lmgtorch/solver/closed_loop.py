@@ -126,14 +126,17 @@ def _check_stays(loop: _Loop, starts: Tensor) -> None:
 
 
 def _share_that_arrives(loop: _Loop, starts: Tensor) -> float:
-    """Trajectories get as long as they keep making progress. A process that only runs one way may leave many out."""
+    """Each trajectory gets as long as it keeps making progress. A process that only runs one way may leave many out."""
     x = starts[~loop.task.in_goal(starts) & ~loop.task.is_forbidden(starts)]
+    count, arrivals = len(x), 0
     for _ in range(_MOST_LEGS):
+        if not len(x):
+            break
         before = loop.controller.value(x)
         x, _, arrived, _ = loop.run(x)
-        if not (loop.controller.value(x) < before - 0.01 * before.abs())[~arrived].any():
-            break
-    share = float(arrived.double().mean()) if len(x) else 1.0
+        arrivals += int(arrived.sum())
+        x = x[~arrived & (loop.controller.value(x) < before - 0.01 * before.abs())]
+    share = arrivals / count if count else 1.0
     if share < _FEWEST_ARRIVALS:
         raise SolveError(
             f"the goal is unreachable: on its own model the controller gets there from {share:.0%} of the states. "
