@@ -18,7 +18,7 @@ from lmgtorch.pipeline import build
 
 ALPHAS = (0, 0.5, 0.75, 0.9, 1)
 SETUP = build.setup(OmegaConf.to_container(OmegaConf.load(ROOT / "conf/task/paper_pendulum.yaml").task))
-TASK, EXACT = SETUP.task, lmg.dynamics.Exact(SETUP.plant)
+TASK, EXACT = SETUP.task, lmg.dynamics.Exact(SETUP.required_plant())
 
 
 def plain_value_iteration(alpha: float) -> float:
@@ -70,9 +70,11 @@ def learned_row(name: str, seeds: int) -> list[str]:
     for seed in range(seeds):
         model: torch.nn.Module = EXACT
         if name != "exact":
-            model = lmg.learn(TASK, SETUP.plant, lmg.dynamics.LEARNED[name](TASK), 100_000, seed=seed).model
+            model = lmg.learn(TASK, SETUP.required_plant(), lmg.dynamics.LEARNED[name](TASK), 100_000, seed=seed).model
         for alpha in ALPHAS:
-            outcomes[alpha] += lmg.evaluate(lmg.solve(TASK, model, alpha), TASK, SETUP.plant, SETUP.trial, seed=seed)
+            outcomes[alpha] += lmg.evaluate(
+                lmg.solve(TASK, model, alpha), TASK, SETUP.required_plant(), SETUP.trial, seed=seed
+            )
     times = [[result.arrival_time.mean for result in results if result.arrival_time] for results in outcomes.values()]
     success = min(
         result.success_rate.mean for results in outcomes.values() for result in results if result.success_rate

@@ -2,6 +2,8 @@
 defaults:
   - _self_
 
+export: []  # any of onnx and c
+table_resolution: null  # the C export's nodes along each state axis; null: the solver's, raised if need be
 overwrite: false  # replace a folder's results, once the new ones are complete
 
 hydra:

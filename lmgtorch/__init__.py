@@ -4,9 +4,14 @@ from lmgtorch import dynamics, plants
 from lmgtorch.control.controller import Controller
 from lmgtorch.data.collect import collect
 from lmgtorch.data.transitions import Transitions
-from lmgtorch.errors import FileError, InputError, LmgError, SolveError, TooLargeError
+from lmgtorch.errors import ExportError, FileError, InputError, LmgError, SolveError, TooLargeError
 from lmgtorch.evaluation.evaluate import Outcome, evaluate
+from lmgtorch.evaluation.prediction import predict
 from lmgtorch.evaluation.trial import Trial
+from lmgtorch.export.c_files import export_c
+from lmgtorch.export.onnx_file import export_onnx
+from lmgtorch.logs.log import Log
+from lmgtorch.logs.read import read_log
 from lmgtorch.pipeline.learning import learn
 from lmgtorch.runs.stored import load
 from lmgtorch.solver.solve import solve
@@ -19,10 +24,12 @@ __all__ = [
     "Angle",
     "Choice",
     "Controller",
+    "ExportError",
     "FileError",
     "Gaussian",
     "InputError",
     "LmgError",
+    "Log",
     "Outcome",
     "Range",
     "SolveError",
@@ -34,8 +41,12 @@ __all__ = [
     "collect",
     "dynamics",
     "evaluate",
+    "export_c",
+    "export_onnx",
     "learn",
     "load",
     "plants",
+    "predict",
+    "read_log",
     "solve",
 ]

@@ -19,3 +19,7 @@ class SolveError(LmgError, RuntimeError):
 
 class FileError(LmgError, ValueError):
     """A controller file or a run folder is missing, damaged, too new, or in the way."""
+
+
+class ExportError(LmgError, RuntimeError):
+    """An export would not act as the controller does, so it was not written."""

@@ -47,6 +47,14 @@ class Quadratic:
         return self.offset(x).square() @ self.weight.to(x)
 
 
+class Cosine(Quadratic):
+    """As `Quadratic`, but an angle costs weight·(1 − cos(x − target)), which is smooth all the way round."""
+
+    def __call__(self, x: Float[Tensor, "*batch dim"]) -> Float[Tensor, "*batch"]:
+        offset = self.offset(x)
+        return torch.where(self.offset.space.bounds(x).periodic, 1 - offset.cos(), offset.square()) @ self.weight.to(x)
+
+
 class Constant:
     """The same cost for every step. With a goal, it asks for the quickest way there."""
 
@@ -110,5 +118,5 @@ def _ends(bounds: Mapping[str, Sequence[float | None]], end: int) -> dict[str, f
     return {name: value for name, ends in bounds.items() if (value := ends[end]) is not None}
 
 
-COSTS = {"quadratic": Quadratic, "constant": Constant, "gaussian_well": GaussianWell}
+COSTS = {"quadratic": Quadratic, "cosine": Cosine, "constant": Constant, "gaussian_well": GaussianWell}
 REGIONS = {"near": Near, "ball": Ball, "box": Box}

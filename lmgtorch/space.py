@@ -24,10 +24,15 @@ class Angle:
 
 @dataclass(frozen=True)
 class Range:
-    """An interval. An action never leaves its range. Past a state's, v keeps its value at the edge."""
+    """An interval. An action never leaves its range. Past a state's, v keeps its value at the edge.
+
+    Args:
+        rate_of: For a state that no sensor reads, the name of the state whose change per second it is.
+    """
 
     low: float
     high: float
+    rate_of: str | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "low", checks.finite("a range's low end", self.low))
@@ -111,6 +116,9 @@ class Space:
     def __repr__(self) -> str:
         return f"Space({', '.join(f'{name}={axis}' for name, axis in zip(self.names, self.axes, strict=True))})"
 
+    def part(self, indices: Sequence[int]) -> "Space":
+        return Space(**{self.names[index]: self.axes[index] for index in indices})
+
     def bounds(self, like: Tensor) -> Bounds:
         """The axes' ends, with the dtype and device of `like`."""
         return self._constants_for(like).bounds
@@ -132,6 +140,11 @@ class Space:
             return x
         _, half, frequency, period = self._constants_for(x)
         return torch.addcmul(x, torch.addcmul(half, x, frequency).floor(), period, value=-1)
+
+    def unwrap(self, path: Float[Tensor, "steps dim"]) -> Float[Tensor, "steps dim"]:
+        """The same path, with angles that never leap by a turn."""
+        steps = path.diff(dim=0, prepend=path[:1])
+        return path + (self.wrap(steps) - steps).cumsum(0)
 
     def confine(self, x: Float[Tensor, "*batch dim"]) -> Float[Tensor, "*batch dim"]:
         """The nearest state inside the space."""
@@ -207,8 +220,8 @@ def _describe_axis(axis: Axis) -> object:
     match axis:
         case Angle():
             return "angle"
-        case Range(low, high):
-            return [low, high]
+        case Range(low, high, rate_of):
+            return [low, high] if rate_of is None else {"range": [low, high], "rate_of": rate_of}
         case Gaussian(sigma):
             return {"sigma": sigma}
         case Choice(values):
@@ -221,9 +234,11 @@ def _read_axis(name: str, description: Any) -> Axis:
             return Angle()
         case [low, high]:
             return Range(low, high)
+        case {"range": [low, high], "rate_of": rate_of, **others} if not others:
+            return Range(low, high, rate_of)
         case {"sigma": sigma, **others} if not others:
             return Gaussian(sigma)
         case {"choice": [*values], **others} if not others:
             return Choice(*values)
-    forms = "`angle`, `[low, high]`, `{choice: [values]}` or `{sigma: number}`"
+    forms = "`angle`, `[low, high]`, `{range: [low, high], rate_of: name}`, `{choice: [values]}` or `{sigma: number}`"
     raise InputError(f"axis {name!r} must be {forms}, not {description!r}")

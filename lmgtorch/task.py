@@ -3,7 +3,8 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal
+from functools import cached_property
+from typing import Literal, NamedTuple
 
 import torch
 from jaxtyping import Bool, Float
@@ -11,10 +12,18 @@ from torch import Tensor
 
 from lmgtorch import checks
 from lmgtorch.errors import InputError
-from lmgtorch.space import Angle, Choice, Gaussian, Range, Space
+from lmgtorch.space import Angle, Axis, Choice, Gaussian, Range, Space
 
 Horizon = Literal["average cost", "first exit", "discounted"]
 Function = Callable[[Tensor], Tensor]
+
+
+class Sensing(NamedTuple):
+    """Positions in the state: the axes that sensors read, the rates, and what each of those is the rate of."""
+
+    measured: list[int]
+    rates: list[int]
+    positions: list[int]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,6 +42,26 @@ class System:
         if not all(isinstance(axis, Range | Choice if self.bounded else Gaussian) for axis in self.action.axes):
             raise InputError("the action axes must be ranges and choices, or all be Gaussian")
         object.__setattr__(self, "dt", checks.positive("dt", self.dt))
+        if any(map(_rate_of, self.action.axes)):
+            raise InputError("only a state can be the rate of another; an action takes no rate_of")
+        free = [name for name, axis in zip(self.state.names, self.state.axes, strict=True) if not _rate_of(axis)]
+        for position in filter(None, map(_rate_of, self.state.axes)):
+            if position not in free:
+                raise InputError(
+                    f"rate_of must name a measured state that has no other rate ({', '.join(free)}), not {position!r}"
+                )
+            free.remove(position)
+
+    @cached_property
+    def sensing(self) -> Sensing:
+        names = self.state.names
+        rates = {index: names.index(of) for index, axis in enumerate(self.state.axes) if (of := _rate_of(axis))}
+        return Sensing([index for index in range(len(names)) if index not in rates], [*rates], [*rates.values()])
+
+    @cached_property
+    def measured(self) -> Space:
+        """The state without its rates."""
+        return self.state.part(self.sensing.measured)
 
     @property
     def bounded(self) -> bool:
@@ -116,6 +145,10 @@ class Task(System):
 
     def is_forbidden(self, x: Float[Tensor, "n state"]) -> Bool[Tensor, " n"]:
         return apply_to_rows("forbidden", self.forbidden, self.state.wrap(x)) != 0
+
+
+def _rate_of(axis: Axis) -> str | None:
+    return axis.rate_of if isinstance(axis, Range) else None
 
 
 def apply_to_rows(name: str, function: Function | None, rows: Tensor) -> Tensor:

@@ -98,8 +98,8 @@ class GridBasis(Basis):
         """The indices of the weights that bear on each state, and its position in its cell."""
         layout = self._layout(x)
         position = torch.addcdiv(layout.origin, self.space.confine(x), layout.spacing)
-        # fmin gives a NaN state a valid cell, so that it becomes a NaN value rather than a wild index.
-        cell = position.trunc().fmin(layout.last_cell)
+        # A NaN state gets a valid cell, so that it becomes a NaN value rather than a wild index.
+        cell = position.trunc().nan_to_num().minimum(layout.last_cell)
         return (cell.long() * layout.strides).sum(-1, keepdim=True) + layout.offsets, position - cell
 
     def _make_layout(self, like: Tensor) -> _Layout:

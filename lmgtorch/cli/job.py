@@ -18,6 +18,7 @@ from lmgtorch import checks
 from lmgtorch.cli.messages import print_error
 from lmgtorch.cli.own_configs import own_folders, require_none_hidden
 from lmgtorch.errors import InputError, LmgError
+from lmgtorch.pipeline.results import Ending
 from lmgtorch.pipeline.settings import Settings
 from lmgtorch.report.progress import Progress
 from lmgtorch.runs.folder import REPORT, STAGING, Kind, OutputFolder
@@ -25,7 +26,7 @@ from lmgtorch.runs.folder import REPORT, STAGING, Kind, OutputFolder
 # A job may run in another process, and may have no folder of its own, so it marks a failure in the sweep's.
 FAILURE_PREFIX = ".failed-job-"
 
-Work = Callable[[Settings, Path, Progress], str]
+Work = Callable[[Settings, Path, Progress], Ending]
 
 
 def run_job(config: DictConfig, kind: Kind, work: Work) -> None:
@@ -41,22 +42,39 @@ def run_job(config: DictConfig, kind: Kind, work: Work) -> None:
         )
         with folder.writing() as destination:
             require_none_hidden(hydra)
+            _require_one_source_of_data(config, hydra.overrides.task)
             settings, code_folders = _plain_settings(config), own_folders(hydra)
             sys.path[:0] = code_folders
             folder.record.update(config=settings, code_folders=code_folders, seconds=progress.seconds)
-            summary = work(settings, destination, progress)
+            summary, failures = work(settings, destination, progress)
     except (LmgError, OSError) as error:
-        print_error(error)
-        if in_sweep:  # exiting would abort the other jobs, so the sweep reports the failure at its end
-            (sweep / f"{FAILURE_PREFIX}{hydra.job.num}").touch()
-            return
-        sys.exit(1)
+        _fail(error, sweep if in_sweep else None)
+        return
     except KeyboardInterrupt:
         print_error("interrupted")
         sys.exit(130)
     final = Path(*(part for part in path.parts if part != STAGING))
     shown = final.relative_to(Path.cwd()) if final.is_relative_to(Path.cwd()) else final
     print(f"\n{summary}\n\nFiles:  {shown}\nReport: {shown / REPORT}", flush=True)
+    if failures:
+        _fail("\n".join(failures), sweep if in_sweep else None)
+
+
+def _fail(error: object, sweep: Path | None) -> None:
+    print_error(error)
+    if sweep is None:
+        sys.exit(1)
+    # Exiting would abort the other jobs, so the sweep reports the failure at its end.
+    (sweep / f"{FAILURE_PREFIX}{HydraConfig.get().job.num}").touch()
+
+
+def _require_one_source_of_data(config: DictConfig, overrides: list[str]) -> None:
+    """The keys of both have defaults, so only the overrides tell what the user asked for."""
+    from_log = OmegaConf.select(config, "data.path", throw_on_resolution_failure=False) is not None
+    unused = ("data.steps", "data.rounds", "data.episode_steps") if from_log else ("data.held_out",)
+    for key in (override.lstrip("+").partition("=")[0] for override in overrides):
+        if key in unused:
+            raise InputError(f"{key} does not apply {'with' if from_log else 'without'} data.path")
 
 
 def _plain_settings(config: DictConfig) -> dict[str, Any]:

@@ -53,3 +53,11 @@ class Baseline(ABC):
     @abstractmethod
     def arguments(self) -> dict[str, Any]:
         """What rebuilds this baseline, given the spaces and dt."""
+
+
+def try_each(
+    model: Model, x: Float[Tensor, "n state"], actions: Float[Tensor, "k action"]
+) -> Float[Tensor, "n k state"]:
+    rows, count = x.shape[0], actions.shape[0]  # len() would fix the batch size of an export
+    states = model(x.unsqueeze(1).expand(-1, count, -1).flatten(0, 1), actions.expand(rows, -1, -1).flatten(0, 1))
+    return states.reshape(rows, count, x.shape[-1])

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from lmgtorch import checks
 from lmgtorch.basis.base import Basis
-from lmgtorch.control.baseline import Baseline, Successors
+from lmgtorch.control.baseline import Baseline, Successors, try_each
 from lmgtorch.dynamics.frozen import Model
 from lmgtorch.errors import InputError
 from lmgtorch.game import Game
@@ -79,11 +79,7 @@ class BoundedBaseline(Baseline):
 
     def successors(self, model: Model, x: Tensor) -> Successors:
         grid = self._grid(x)
-        rows, count = x.shape[0], grid.actions.shape[0]
-        states = model(
-            x.unsqueeze(1).expand(-1, count, -1).flatten(0, 1), grid.actions.expand(rows, -1, -1).flatten(0, 1)
-        )
-        return Successors(states.reshape(rows, count, x.shape[-1]), grid.log_weights, grid.costs)
+        return Successors(try_each(model, x, grid.actions), grid.log_weights, grid.costs)
 
     def control(self, model: Model, game: Game, basis: Basis, weights: Tensor, x: Tensor) -> Tensor:
         grid, outcomes = self._grid(x), self._outcomes(model, game, basis, weights, x)
@@ -93,7 +89,7 @@ class BoundedBaseline(Baseline):
             differs = (grid.actions[:, self._choices] != chosen[:, None]).any(-1)
             outcomes = torch.where(differs & outcomes.isfinite(), math.inf, outcomes)
         shares = game.control_tilt(outcomes, grid.log_weights)
-        action = _commit_to_one_side(shares, grid) @ grid.actions
+        action = (_commit_to_one_side(shares, grid) if self._ranges else shares) @ grid.actions
         if self._choices:  # exactly the listed value, unless the model gave NaN
             action[:, self._choices] = chosen + 0 * action[:, self._choices]
         return action
@@ -138,16 +134,23 @@ def _commit_to_one_side(shares: Float[Tensor, "n k"], grid: _Grid) -> Float[Tens
     The mean of "left" and "right" is "straight ahead", which can be the worst action of all.
     """
     marginals = shares @ grid.memberships
-    lower_peak = marginals.cummax(-1).values.minimum(marginals.flip(-1).cummax(-1).values.flip(-1))
+    lower_peak = _running_max(marginals).minimum(_running_max(marginals.flip(-1)).flip(-1))
     # The margin keeps rounding from making valleys where every action is as good as the next.
     valleys = marginals < lower_peak * (1 - 1e3 * torch.finfo(shares.dtype).eps)
-    if not valleys.any():
+    if not torch.compiler.is_exporting() and not valleys.any():
         return shares
     levels = torch.arange(marginals.shape[-1]).to(shares)
     nearest = (marginals @ levels).nan_to_num().round().long()[..., None]
     in_valley = valleys.gather(-1, nearest)
     side = ((grid.memberships @ levels)[:, None] - nearest).sign()
     heaviest = shares.masked_fill((in_valley & (side == 0)).any(0), 0).argmax(-1)
-    other_side = in_valley & (side != side.take_along_dim(heaviest[None, :, None], dim=-1))
+    other_side = in_valley & (side != side.gather(-1, heaviest[None, :, None].expand_as(nearest)))
     kept = shares.masked_fill(other_side.any(0), 0)
     return kept / kept.sum(-1, keepdim=True)
+
+
+def _running_max(shares: Tensor) -> Tensor:
+    if not torch.compiler.is_exporting():
+        return shares.cummax(-1).values
+    count = shares.shape[-1]  # ONNX has no cummax
+    return (shares[..., None, :] * shares.new_ones(count, count).tril()).amax(-1)

@@ -2,6 +2,7 @@
 
 import math
 import os
+from collections.abc import Mapping
 from functools import partial
 from typing import Any, NamedTuple, overload
 
@@ -14,6 +15,7 @@ from torch import Tensor, nn
 from lmgtorch import checks
 from lmgtorch.basis.base import Basis
 from lmgtorch.control.baseline import Baseline
+from lmgtorch.control.estimator import Estimator, Feedback, model_rate_change, smoothing_for
 from lmgtorch.dynamics.frozen import FrozenModel
 from lmgtorch.errors import InputError, SolveError
 from lmgtorch.game import Game
@@ -65,6 +67,8 @@ class Controller(nn.Module):
         self.register_buffer("goal_nodes", goal_nodes)
         self.translation: Translation | None = None
         """How an environment's observations and actions relate to the task's, for `act`."""
+        self.smoothing = [0.0] * len(system.sensing.rates)
+        """For each rate, the share of an error that its estimator keeps from one step to the next."""
         self.average_cost = average_cost
         """ρ, the game's cost for one step. It is 0 with a goal or a discount."""
         self.diagnostics = diagnostics
@@ -79,6 +83,18 @@ class Controller(nn.Module):
         if self.translation is None:
             raise InputError("act() needs a controller trained on a Gymnasium task; call controller(state) instead")
         return self.translation.to_environment(self(self.translation.to_state(observation)))
+
+    def start(self) -> Feedback:
+        """For a rig: a function from sensor readings to the action, called once every dt. It estimates the rates."""
+        return Feedback(self, Estimator(self.system, self.rate_change, self.smoothing))
+
+    def expect_noise(self, noise: Mapping[str, float]) -> None:
+        """Set the estimator's smoothing from the standard deviation of each position's readings."""
+        self.smoothing = smoothing_for(self.system, self.rate_change, noise)
+
+    def rate_change(self, x: Float[Tensor, "n state"], u: Float[Tensor, "n action"]) -> Float[Tensor, "n rate"]:
+        """What the model adds to each rate in one step."""
+        return model_rate_change(self.system, self.model, x.to(self.weights), u.to(self.weights)).to(x)
 
     def unchecked_action(self, x: Float[Tensor, "n state"]) -> Float[Tensor, "n action"]:
         """`forward` for a batch that already has the controller's dtype and device. NaN passes through."""

@@ -48,6 +48,7 @@ def write_controller(controller: Controller, path: str | os.PathLike[str]) -> No
         "baseline": {"name": controller.baseline.name, "arguments": controller.baseline.arguments()},
         "model": _describe_model(model),
         "translation": controller.translation and controller.translation.arguments(),
+        "smoothing": controller.smoothing,
     }
     x = system.state.scatter(_PROBES).to(controller.weights)
     u = system.random_actions(_PROBES, torch.Generator().manual_seed(0)).to(x)
@@ -78,6 +79,7 @@ def read_controller(path: Path, model: Model | None) -> Controller:
             raise ValueError("the weights do not fit the basis")
         x, u, expected = (tensors[f"probe.{name}"] for name in ("state", "action", "next_state"))
         translation = document["translation"] and Translation(system, **document["translation"])
+        smoothing = [float(share) for share, _ in zip(document["smoothing"], system.sensing.rates, strict=True)]
         built_in = _build_model(document["model"], system)
     except (LookupError, TypeError, ValueError) as error:
         raise FileError(f"{path} is damaged, or needs a newer lmgtorch: {error!r}") from error
@@ -93,7 +95,7 @@ def read_controller(path: Path, model: Model | None) -> Controller:
     frozen = FrozenModel(_with_tensors(built_in if model is None else model, stored, path), system, CPU)
     _require_same_outputs(frozen, x, u, expected, path)
     controller = Controller(system, game, frozen, basis, baseline, weights, goal_nodes, average_cost, diagnostics)
-    controller.translation = translation
+    controller.translation, controller.smoothing = translation, smoothing
     return controller
 
 

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from lmgtorch import checks
 from lmgtorch.basis.base import Basis
-from lmgtorch.control.baseline import Baseline, Successors
+from lmgtorch.control.baseline import Baseline, Successors, try_each
 from lmgtorch.dynamics.frozen import Model
 from lmgtorch.errors import InputError
 from lmgtorch.game import Game
@@ -65,8 +65,8 @@ class GaussianBaseline(Baseline):
         """B(x)ᵀ by central differences, which any function allows and which need no autograd in a controller."""
         step = self._sigma(x) * (_DIFFERENCE_STEP / math.sqrt(self.system.dt))
         pushes = torch.cat([step.diag(), -step.diag()])
-        moved = model(x.repeat_interleave(len(pushes), dim=0), pushes.repeat(len(x), 1))
-        ahead, behind = moved.reshape(len(x), 2, len(step), len(self.system.state)).unbind(1)
+        moved = try_each(model, x, pushes)
+        ahead, behind = moved.reshape(x.shape[0], 2, len(step), len(self.system.state)).unbind(1)
         return self.system.state.wrap(ahead - behind) / (2 * self.system.dt * step[:, None])
 
     def arguments(self) -> dict[str, Any]:

@@ -62,13 +62,14 @@ def _run_episodes(
         actions.new_zeros(episodes, length + 1, len(task.state)),
         torch.zeros(episodes, length, dtype=torch.bool),
     )
-    path[:, 0] = task.state.wrap(checked_reset(plant, task, episodes, seed))
+    path[:, 0] = task.state.wrap(plant.measure(checked_reset(plant, task, episodes, seed)))
     running = torch.ones(episodes, dtype=torch.bool)
     for time in range(length):
         if controller is not None:
             controlled = running & ~explores[:, time]
             actions[controlled, time] = controller(path[controlled, time])
-        x, ended, _, _ = plant.step(actions[:, time].clone(), running)
+        reached, ended, _, _ = plant.step(actions[:, time].clone(), running)
+        x = plant.measure(reached)
         if not x[running].isfinite().all():
             raise InputError("the plant's state became non-finite under random actions; check its equations and ranges")
         taken[:, time], path[running, time + 1] = running, task.state.wrap(x[running]).double()

@@ -8,15 +8,12 @@ from jaxtyping import Float
 from torch import Tensor, nn
 
 from lmgtorch import checks
-from lmgtorch.dynamics.learned import LearnedModel
+from lmgtorch.dynamics.learned import ROWS_AT_ONCE, LearnedModel
 from lmgtorch.errors import InputError
 from lmgtorch.task import System
 
 Model = Callable[[Tensor, Tensor], Tensor]
 """Any module or function that maps (n, state) and (n, action) to the (n, state) next states."""
-
-# A model's inner layers can be hundreds of times wider than a state.
-_ROWS_AT_ONCE = 4096
 
 
 class FrozenModel(nn.Module):
@@ -41,8 +38,8 @@ class FrozenModel(nn.Module):
         self.register_buffer("precision", x.new_empty(0, dtype=dtype), persistent=False)
 
     def forward(self, x: Float[Tensor, "n state"], u: Float[Tensor, "n action"]) -> Float[Tensor, "n state"]:
-        if x.shape[0] > _ROWS_AT_ONCE:
-            return torch.cat(list(map(self.forward, x.split(_ROWS_AT_ONCE), u.split(_ROWS_AT_ONCE))))
+        if not torch.compiler.is_exporting() and x.shape[0] > ROWS_AT_ONCE:
+            return torch.cat(list(map(self.forward, x.split(ROWS_AT_ONCE), u.split(ROWS_AT_ONCE))))
         inner, dtype = self.inner, self.precision.dtype
         if isinstance(inner, LearnedModel) and type(inner).forward is LearnedModel.forward and x.dtype == dtype:
             return inner.advance(x, u)  # periodic, and leaves its inputs alone

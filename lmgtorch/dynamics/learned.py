@@ -18,6 +18,8 @@ from lmgtorch.task import System
 
 _ROWS_PER_COEFFICIENT = 5
 _MOST_REFITS = 2
+# A model's inner layers can be hundreds of times wider than a state.
+ROWS_AT_ONCE = 4096
 
 
 class FitStep(NamedTuple):
@@ -70,7 +72,8 @@ class LearnedModel(nn.Module, ABC):
             change = self.system.state.wrap(used.next_state - used.state)
             rmse = self._fit(used, change, seeds.stream(seed, "fit"), partial(report, after=steps[-1]))
             with torch.no_grad():
-                outliers = _outliers((self._change(used.state, used.action) - change) / spread(change))
+                chunks = map(self._change, used.state.split(ROWS_AT_ONCE), used.action.split(ROWS_AT_ONCE))
+                outliers = _outliers((torch.cat(list(chunks)) - change) / spread(change))
             if not (refits_left and outliers.any()):
                 break
             used = used[~outliers]

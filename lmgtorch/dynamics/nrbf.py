@@ -25,6 +25,8 @@ from lmgtorch.task import System
 _CENTRE_COUNTS = (16, 64, 256)
 _ROWS_PER_CENTRE = 4
 _ROWS_FOR_KMEANS = 4000
+# Centres and widths are chosen on at most this many rows. The weights use them all.
+_ROWS_FOR_SEARCH = 100_000
 # In units of the mean distance from a centre to its nearest neighbour.
 _WIDTHS = (4.0, 2.0, 1.0, 0.5)
 # Strongest first: the first is as good as having no ψ terms.
@@ -108,12 +110,13 @@ class NRBF(LearnedModel):
         return torch.cat([with_constant(inputs), psi, (action[..., None] * psi[..., None, :]).flatten(-2)], dim=-1)
 
     def _fit(self, data: Transitions, change: Tensor, seed: int, callback: FitCallback) -> Tensor:
-        tried = 0
+        tried, searched = 0, slice(None, None, math.ceil(len(data) / _ROWS_FOR_SEARCH))
+        sample = data[searched]
 
         def attempt(centres: Tensor, widths: Tensor) -> _Candidate:
             nonlocal tried
             tried += 1
-            candidate = self._candidate(data, change, centres, widths)
+            candidate = self._candidate(sample, change[searched], centres, widths)
             callback(
                 FitStep(tried, float(candidate.fit.training_error.mean()), float(candidate.fit.fold_errors.mean()))
             )
@@ -131,6 +134,8 @@ class NRBF(LearnedModel):
             if best.score < math.log(_GOOD_ENOUGH) + _WORTH_MORE_CENTRES:
                 break
         assert best is not None
+        if len(sample) < len(data):
+            best = self._candidate(data, change, best.centres, best.widths)
         self._adopt(best)
         return best.rmse
 

@@ -9,13 +9,12 @@ from jaxtyping import Float, Int
 from torch import Tensor
 
 from lmgtorch.data.transitions import FOLDS, Transitions
-from lmgtorch.dynamics.learned import spread
+from lmgtorch.dynamics.learned import ROWS_AT_ONCE, spread
 
 # Only keeps a constant or repeated column from making the system singular.
 NO_PENALTY = 1e-12
 # Errors below this share of the variance are rounding, and count as equal.
 _ERROR_FLOOR = 1e-11
-_ROWS_PER_CHUNK = 4096
 
 Features = Callable[[Tensor, Tensor], Tensor]
 
@@ -37,7 +36,7 @@ class Regression:
         self._counts = folds.bincount(minlength=FOLDS).double()
         moments = []
         for fold in range(FOLDS):
-            chunks = (folds == fold).nonzero()[:, 0].split(_ROWS_PER_CHUNK)
+            chunks = (folds == fold).nonzero()[:, 0].split(ROWS_AT_ONCE)
             tables = (
                 torch.cat([features(data.state[rows], data.action[rows]), target[rows] / self.scale], dim=1)
                 for rows in chunks

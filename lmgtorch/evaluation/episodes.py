@@ -7,7 +7,7 @@ import torch
 from jaxtyping import Bool, Float
 from torch import Tensor
 
-from lmgtorch.control.controller import Controller
+from lmgtorch.control.estimator import Feedback, Policy
 from lmgtorch.evaluation.trial import Trial
 from lmgtorch.plants.base import Plant, checked_reset
 from lmgtorch.task import Task, apply_to_rows
@@ -46,13 +46,14 @@ class Episodes:
 
     @classmethod
     @torch.no_grad()
-    def run(cls, controller: Controller, task: Task, plant: Plant, trial: Trial, seed: int) -> "Episodes":
+    def run(cls, controller: Policy, task: Task, plant: Plant, trial: Trial, seed: int) -> "Episodes":
         episodes = cls(task, trial, checked_reset(plant, task, trial.episodes, seed, trial.starts(task.state, seed)))
         episodes._observe(None)
+        feedback = controller.start()
         for _ in range(trial.steps):
             if not episodes._running.any():
                 break
-            episodes._advance(controller, plant)
+            episodes._advance(feedback, plant)
         return episodes
 
     @property
@@ -83,15 +84,14 @@ class Episodes:
     def _ends_on_arrival(self) -> bool:
         return self._success is not None and not self._trial.hold
 
-    def _advance(self, controller: Controller, plant: Plant) -> None:
+    def _advance(self, feedback: Feedback, plant: Plant) -> None:
         task, running, x = self._task, self._running, self._x
-        u = x.new_zeros(len(x), len(task.action))
-        u[running] = controller(x[running])
+        u = feedback.advance(plant.measure(x)[:, task.sensing.measured], running)
         cost, effort = torch.zeros_like(self.cost), u.square().sum(-1) * task.dt
         cost[running] = task.step_cost(x[running]) + task.step_action_cost(u[running])
         self._traced_actions.append(u[:_TRACED_EPISODES].clone())
 
-        reached, ended, terminated, reward = plant.step(u, running)
+        reached, ended, terminated, reward = plant.step(u.clone(), running)
         lost = running & ~(task.state.contains(reached, _RUNAWAY) & reached.isfinite().all(-1))
         if terminated is not None:
             stopped = (running & terminated & ~lost).nonzero()[:, 0]

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from lmgtorch import checks, seeds
-from lmgtorch.control.controller import Controller
+from lmgtorch.control.estimator import Policy
 from lmgtorch.errors import InputError
 from lmgtorch.evaluation.episodes import Episodes, Trajectory
 from lmgtorch.evaluation.intervals import Estimate, mean_of, rate_of
@@ -74,7 +74,7 @@ class Outcome:
 
 
 def evaluate(
-    controller: Controller,
+    controller: Policy,
     task: Task,
     plant: Plant,
     trial: Trial,

@@ -61,6 +61,6 @@ class Trial:
 
 def _column(name: str, given: float | Sequence[float], draws: Tensor) -> Tensor:
     if isinstance(given, Sequence) and len(given) == 2:
-        ends = Range(*given)
+        ends = Range(given[0], given[1])
         return ends.low + (ends.high - ends.low) * draws
     return torch.full_like(draws, checks.finite(f"the start of {name}", given))

@@ -17,13 +17,21 @@ from lmgtorch.task import System, Task
 
 _PLANTS: dict[str, Callable[..., Plant]] = {**plants.SIMULATORS, "gymnasium": plants.Gymnasium}
 _MODELS: dict[str, Callable[..., Model]] = {**dynamics.LEARNED, "exact": dynamics.Exact}
+_DEFAULT_TRIAL_STEPS = 500
 
 
 class Setup(NamedTuple):
     name: str
     task: Task
-    plant: Plant
+    plant: Plant | None
     trial: Trial
+    log: Settings
+    """How to read its logs."""
+
+    def required_plant(self) -> Plant:
+        if self.plant is None:
+            raise InputError("the task has no plant; give it one, or learn a model from a log with data.path")
+        return self.plant
 
 
 def setup(settings: object) -> Setup:
@@ -36,8 +44,9 @@ def model(settings: Settings, setup: Setup, seed: int) -> tuple[Model, Descent |
     if isinstance(settings, Mapping) and TARGET in settings:
         descent = call("model.training", Descent, settings.get("training", {}))
         settings = {name: value for name, value in settings.items() if name != "training"}
-    # Only the exact model may see the plant.
-    context = {"task": setup.task.system, "dt": setup.task.dt} | ({} if descent else {"plant": setup.plant})
+    context: dict[str, object] = {"task": setup.task.system, "dt": setup.task.dt}
+    if descent is None and isinstance(settings, Mapping) and settings.get("name") == "exact":
+        context["plant"] = setup.required_plant()  # no other model may see it
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seeds.stream(seed, "initial weights"))
         return make("model", _MODELS, settings, function_is_result=True, **context), descent
@@ -48,8 +57,9 @@ def _setup(
     action: Settings,
     dt: float,
     cost: Settings,
-    plant: Settings,
-    trial: Settings,
+    plant: Settings | None = None,
+    trial: Settings | None = None,
+    log: Settings | None = None,
     name: str | None = None,
     action_cost: Settings | None = None,
     goal: Settings | None = None,
@@ -77,14 +87,15 @@ def _setup(
         discount=discount,
         temperature=temperature,
     )
+    trial = {"steps": _DEFAULT_TRIAL_STEPS} if trial is None else trial
     if isinstance(trial, Mapping) and "success" in trial:
         trial = {**trial, "success": function("trial.success", objectives.REGIONS, trial["success"])}
     own_trial = isinstance(trial, Mapping) and TARGET in trial
     made_trial = make("task.trial", {}, trial, task=task) if own_trial else call("task.trial", Trial, trial)
-    made_plant = make("task.plant", _PLANTS, plant, task=task, dt=task.dt)
-    for key, made, kind in (("plant", made_plant, Plant), ("trial", made_trial, Trial)):
-        if not isinstance(made, kind):
-            base = "lmg.plants.Simulator" if kind is Plant else "lmg.Trial"
-            raise InputError(f"task.{key} must give an instance of {base}, not a {type(made).__name__}")
+    made_plant = None if plant is None else make("task.plant", _PLANTS, plant, task=task, dt=task.dt)
+    if plant is not None and not isinstance(made_plant, Plant):
+        raise InputError(f"task.plant must give an instance of lmg.plants.Simulator, not a {type(made_plant).__name__}")
+    if not isinstance(made_trial, Trial):
+        raise InputError(f"task.trial must give an instance of lmg.Trial, not a {type(made_trial).__name__}")
     made_trial.starts(task.state, 0)  # so that a mistake there is found before training, not after
-    return Setup(str(name or "the task"), task, made_plant, made_trial)
+    return Setup(str(name or "the task"), task, made_plant, made_trial, {} if log is None else log)

@@ -11,11 +11,15 @@ from lmgtorch import checks
 from lmgtorch.data.transitions import Transitions
 from lmgtorch.errors import FileError, InputError
 from lmgtorch.pipeline import build
-from lmgtorch.pipeline.results import publish, try_on_plant
+from lmgtorch.pipeline.exports import Exports
+from lmgtorch.pipeline.results import Ending, publish, try_on_plant
 from lmgtorch.pipeline.settings import Settings, call, code_named_in
 from lmgtorch.report.board import Board
+from lmgtorch.report.findings import Findings
 from lmgtorch.report.progress import Progress
-from lmgtorch.runs.folder import DATA
+from lmgtorch.report.tables import controller_facts
+from lmgtorch.runs.folder import DATA, STAND_IN
+from lmgtorch.runs.stand_in_file import read_stand_in
 from lmgtorch.runs.stored import finished_record, load
 
 
@@ -26,10 +30,12 @@ class _Request:
     episodes: int | None
     seed: int | None
     trust: bool
+    export: object
+    table_resolution: int | Sequence[int] | None
 
 
-def evaluate_run(settings: Settings, folder: Path, progress: Progress, own_folders: Sequence[str] = ()) -> str:
-    """Write an evaluation's files into `folder`, and return its summary."""
+def evaluate_run(settings: Settings, folder: Path, progress: Progress, own_folders: Sequence[str] = ()) -> Ending:
+    """Write an evaluation's files into `folder`."""
     request = call("config", _Request, settings)
     if request.run is None:
         raise InputError("name the run to evaluate: run=DIR")
@@ -45,7 +51,11 @@ def evaluate_run(settings: Settings, folder: Path, progress: Progress, own_folde
         model = build.model(trained.get("model"), setup, seed)[0] if uses_own_code else None
     except InputError as error:
         raise FileError(f"cannot rebuild the task in {run / 'run.json'}: {error}") from error
+    exports = Exports(request.export, request.table_resolution, setup.task.state)
+    if setup.plant is None:
+        setup = setup._replace(plant=read_stand_in(run / STAND_IN, setup.task))
     controller = load(run, model=model)
+    findings = Findings({"run": str(run), **controller_facts(controller)})
     data = Transitions.load(run / DATA) if (run / DATA).exists() else None
 
     if request.episodes is not None:
@@ -54,19 +64,10 @@ def evaluate_run(settings: Settings, folder: Path, progress: Progress, own_folde
         seed = checks.whole("seed", request.seed, least=0)
         setup.trial.seed = None if setup.trial.seed is None else seed
     outcomes = try_on_plant(controller, setup, request.vary, seed, progress)
+    exports.write(controller, setup, seed, folder, findings, progress)
     with closing(Board(folder)) as board, progress.stage("report", "Writing the report"):
-        return publish(
-            folder,
-            board,
-            setup,
-            controller,
-            data,
-            outcomes,
-            title=f"Evaluation on {setup.name}",
-            facts={"run": str(run)},
-            settings={**trained, "evaluation": settings},
-            metrics={},
-        )
+        title, shown = f"Evaluation on {setup.name}", {**trained, "evaluation": settings}
+        return publish(folder, board, setup, controller, data, outcomes, findings, title, shown)
 
 
 def _allow_own_code(run: Path, record: dict[str, Any], trust: bool, own_folders: Sequence[str]) -> bool:

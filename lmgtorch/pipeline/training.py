@@ -1,4 +1,4 @@
-"""A training run: collect, fit, solve, evaluate, report."""
+"""A training run: get a model, solve, evaluate, export, report."""
 
 from collections.abc import Sequence
 from contextlib import closing
@@ -8,32 +8,23 @@ from pathlib import Path
 from lmgtorch import checks, hardware
 from lmgtorch.control.controller import Controller
 from lmgtorch.control.file import read_controller
-from lmgtorch.dynamics import FitStep
-from lmgtorch.dynamics.fitting import can_learn
 from lmgtorch.dynamics.frozen import Model
 from lmgtorch.errors import InputError
 from lmgtorch.game import Game
 from lmgtorch.pipeline import build
-from lmgtorch.pipeline.learning import Learned, learn
-from lmgtorch.pipeline.results import publish, try_on_plant
-from lmgtorch.pipeline.settings import TARGET, Settings, call
+from lmgtorch.pipeline.exports import Exports
+from lmgtorch.pipeline.modelling import Modelling
+from lmgtorch.pipeline.results import Ending, publish, try_on_plant
+from lmgtorch.pipeline.settings import Settings, call
 from lmgtorch.report import curves
 from lmgtorch.report.board import Board
+from lmgtorch.report.findings import Findings
 from lmgtorch.report.progress import Progress
-from lmgtorch.runs.folder import CONTROLLER, DATA
+from lmgtorch.report.tables import controller_facts
+from lmgtorch.runs.folder import CONTROLLER, DATA, STAND_IN
+from lmgtorch.runs.stand_in_file import write_stand_in
 from lmgtorch.solver.solution import SolverStep
 from lmgtorch.solver.solve import MAX_STEPS, plan, solve
-
-
-@dataclass
-class _DataSettings:
-    steps: int
-    rounds: int = 1
-    episode_steps: int | None = None
-
-    def __post_init__(self) -> None:
-        self.steps = checks.whole("data.steps", self.steps, least=1)
-        self.rounds = checks.whole("data.rounds", self.rounds, least=1)
 
 
 @dataclass
@@ -57,47 +48,19 @@ class _Training:
         temperature: float | None,
         seed: int,
         device: str,
+        export: object,
+        table_resolution: int | Sequence[int] | None,
     ) -> None:
         self.setup = build.setup(task)
         self.alpha = Game(alpha).alpha
         self.temperature = None if temperature is None else checks.positive("temperature", temperature)
         self.seed, self.device = checks.whole("seed", seed, least=0), hardware.usable_device(device)
-        self.model, self.descent = build.model(model, self.setup, self.seed)
-        self.model_name = str(model.get("name") or model[TARGET])
-        self.data = call("data", _DataSettings, data)
+        self.modelling = Modelling(model, data, self.setup, self.seed)
         self.solver = call("solver", _SolverSettings, solver)
         plan(self.setup.task, self.solver.name, self.solver.resolution, self.solver.action_nodes, self.device)
+        self.exports = Exports(export, table_resolution, self.setup.task.state)
 
-    def learn(self, board: Board, progress: Progress) -> tuple[Learned | None, list[FitStep]]:
-        """The fitted model and the steps of its last fit, unless the model has nothing to learn."""
-        if not can_learn(self.model):
-            return None, []
-        fits: dict[int, list[FitStep]] = {}
-        with progress.stage("learn", f"Collecting {self.data.steps:,} steps and fitting {self.model_name}") as show:
-
-            def record(round_number: int, step: FitStep) -> None:
-                fits.setdefault(round_number, []).append(step)
-                earlier = sum(steps[-1].step + 1 for number, steps in fits.items() if number < round_number)
-                board.fit_step(step._replace(step=earlier + step.step))
-                show(f"round {round_number}, step {step.step}, held-out loss {step.held_out_loss:.4g}")
-
-            learned = learn(
-                self.setup.task,
-                self.setup.plant,
-                self.model,
-                self.data.steps,
-                rounds=self.data.rounds,
-                alpha=self.alpha,
-                temperature=self.temperature,
-                episode_steps=self.data.episode_steps,
-                descent=self.descent,
-                seed=self.seed,
-                callback=record,
-            )
-        board.held_out_error(learned.held_out_error)
-        return learned, fits.get(self.data.rounds, [])
-
-    def solve(self, model: Model, board: Board, progress: Progress) -> tuple[Controller, list[SolverStep]]:
+    def solve(self, model: Model, findings: Findings, board: Board, progress: Progress) -> Controller:
         history: list[SolverStep] = []
         with progress.stage("solve", f"Solving at alpha = {self.alpha:g}") as show:
 
@@ -118,66 +81,51 @@ class _Training:
                 device=self.device,
                 callback=record,
             )
-        controller.translation = self.setup.plant.translation
+        controller.translation = None if self.setup.plant is None else self.setup.plant.translation
+        findings.facts |= controller_facts(controller)
+        findings.show("Training", curves.solver_residual(history))
+        findings.metrics["solver"] = {
+            "name": controller.basis.name,
+            "resolution": controller.basis.resolution,
+            "temperature": controller.game.temperature,
+            "average_cost": controller.average_cost,
+            **controller.diagnostics._asdict(),
+        }
         # Plants step on the CPU, and a stored controller loads there.
-        return controller.cpu(), history
+        return controller.cpu()
 
     def save(self, controller: Controller, path: Path) -> None:
         """A user's model may keep what it learned where no file can hold it. Find that out now, not on the rig."""
         controller.save(path)
         try:
-            read_controller(path, self.model)
+            read_controller(path, self.modelling.unfitted)
         except InputError as error:
             path.unlink()
-            raise InputError(f"a controller on {self.model_name} could not be loaded again: {error}") from error
-
-    def describe_model(self, learned: Learned | None) -> str:
-        if learned is None:
-            return f"{self.model_name}, given by equations"
-        rounds = f" in {self.data.rounds} rounds ({learned.random_rounds} random)" if self.data.rounds > 1 else ""
-        dropped = len(learned.data) - learned.rows_used
-        left_out = f", {dropped:,} left out as outliers or out of range" if dropped else ""
-        errors = ", ".join(f"{name} {error:.3g}" for name, error in learned.held_out_error.items())
-        return f"{self.model_name} from {len(learned.data):,} steps{rounds}{left_out}; held-out one-step RMSE: {errors}"
+            raise InputError(f"a controller on {self.modelling.name} could not be loaded again: {error}") from error
 
 
-def train(settings: Settings, folder: Path, progress: Progress) -> str:
-    """Write a run's files into `folder`, and return its summary."""
-    run = call("config", _Training, settings)
+def train(settings: Settings, folder: Path, progress: Progress) -> Ending:
+    """Write a run's files into `folder`."""
+    run, findings = call("config", _Training, settings), Findings()
     with closing(Board(folder)) as board:
-        learned, fit_steps = run.learn(board, progress)
-        data = None if learned is None else learned.data
-        controller, solver_steps = run.solve(run.model if learned is None else learned.model, board, progress)
+        model, data, logged = run.modelling.run(run.alpha, run.temperature, findings, board, progress)
+        setup = run.setup
+        if logged is not None and setup.plant is None:
+            with progress.stage("stand-in", "Fitting a second model, to stand in for the plant"):
+                stand_in = logged.stand_in(model, run.seed)
+            write_stand_in(stand_in, folder / STAND_IN)
+            setup = setup._replace(plant=stand_in)
+        controller = run.solve(model, findings, board, progress)
+        if logged is not None:
+            controller.expect_noise(logged.noise)
+            with progress.stage("validate", "Validating on the held-out log"):
+                logged.validate(controller, board)
         run.save(controller, folder / CONTROLLER)
         if data is not None:
             data.save(folder / DATA)
 
-        outcomes = try_on_plant(controller, run.setup, None, run.seed, progress)
-        metrics = {
-            "model": {
-                "name": run.model_name,
-                "steps": len(data or ()),
-                "held_out_rmse": learned and learned.held_out_error,
-            },
-            "solver": {
-                "name": controller.basis.name,
-                "resolution": controller.basis.resolution,
-                "temperature": controller.game.temperature,
-                "average_cost": controller.average_cost,
-                **controller.diagnostics._asdict(),
-            },
-        }
+        outcomes = try_on_plant(controller, setup, None, run.seed, progress)
+        run.exports.write(controller, setup, run.seed, folder, findings, progress)
         with progress.stage("report", "Writing the report"):
-            return publish(
-                folder,
-                board,
-                run.setup,
-                controller,
-                data,
-                outcomes,
-                title=f"Controller for {run.setup.name}",
-                facts={"model": run.describe_model(learned)},
-                settings=settings,
-                metrics=metrics,
-                training=[*([curves.model_loss(fit_steps)] if fit_steps else []), curves.solver_residual(solver_steps)],
-            )
+            title = f"Controller for {setup.name}"
+            return publish(folder, board, setup, controller, data, outcomes, findings, title, settings)

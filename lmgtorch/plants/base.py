@@ -43,6 +43,10 @@ class Plant(ABC):
     def step(self, action: Float[Tensor, "episodes action"], running: Bool[Tensor, " episodes"]) -> Step:
         """Advance the episodes that are running, and no others."""
 
+    def measure(self, x: Float[Tensor, "episodes state"]) -> Float[Tensor, "episodes state"]:
+        """What the sensors read in these states. Controllers and models get only this; a trial judges the truth."""
+        return x
+
     def parameters(self) -> dict[str, float]:
         # dt belongs to the task: a controller and its trial are both made for one dt.
         return {name: value for name, value in numeric_attributes(self).items() if name != "dt"}
@@ -81,6 +85,15 @@ class Simulator(Plant):
     ) -> Float[Tensor, "episodes state"]:
         """Disturb the states that a step has reached."""
         return x
+
+    def add_sensor_noise(
+        self, x: Float[Tensor, "episodes state"], generator: torch.Generator
+    ) -> Float[Tensor, "episodes state"]:
+        """Disturb the readings, and not the states themselves."""
+        return x
+
+    def measure(self, x: Tensor) -> Tensor:
+        return self.add_sensor_noise(x.clone(), self._generator)
 
     def reset(self, episodes: int, seed: int, start: Tensor | None = None) -> Tensor:
         self._generator = torch.Generator().manual_seed(seed)

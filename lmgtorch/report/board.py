@@ -22,9 +22,9 @@ class Board:
         self._writer.add_scalar("model/training_loss", step.training_loss, step.step)
         self._writer.add_scalar("model/held_out_loss", step.held_out_loss, step.step)
 
-    def held_out_error(self, errors: Mapping[str, float]) -> None:
-        for name, error in errors.items():
-            self._writer.add_scalar(f"model/held_out_rmse/{name}", error, 0)
+    def by_axis(self, tag: str, figures: Mapping[str, float], step: int = 0) -> None:
+        for name, figure in figures.items():
+            self._writer.add_scalar(f"{tag}/{name}", figure, step)
 
     def solver_step(self, step: SolverStep) -> None:
         self._writer.add_scalar("solver/residual", step.residual, step.step)

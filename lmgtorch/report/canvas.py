@@ -3,13 +3,8 @@
 import io
 from typing import NamedTuple
 
-import numpy as np
-import torch
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from torch import Tensor
-
-from lmgtorch.space import Space
 
 
 class Picture(NamedTuple):
@@ -38,13 +33,3 @@ def picture(tag: str, caption: str, figure: Figure) -> Picture:
 def text(name: str) -> str:
     """A user's name, kept from being read as a formula."""
     return name.replace("$", r"\$")
-
-
-def drawable_path(space: Space, states: Tensor) -> np.ndarray:
-    """A start at ±π goes on the side that the episode leaves from, and an angle that wraps leaves a gap."""
-    periodic = space.bounds(states).periodic
-    on_seam = (periodic & (states.abs() > np.pi - 1e-9)).cumprod(0).bool()
-    first_off = states.gather(0, on_seam.sum(0, keepdim=True).clamp(max=len(states) - 1))
-    path = torch.where(on_seam, np.pi * first_off.sign(), states)
-    path[:-1][periodic & (path.diff(dim=0).abs() > np.pi)] = np.nan
-    return path.numpy()

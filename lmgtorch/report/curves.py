@@ -7,7 +7,7 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from lmgtorch.dynamics import FitStep
 from lmgtorch.evaluation.evaluate import Outcome
-from lmgtorch.report.canvas import Picture, drawable_path, panels, picture, text
+from lmgtorch.report.canvas import Picture, panels, picture, text
 from lmgtorch.solver.solution import SolverStep
 from lmgtorch.task import System
 
@@ -47,7 +47,9 @@ def trajectories(system: System, outcomes: Sequence[Outcome]) -> Picture:
     figure, made = panels(len(names), width=3.7)
     for index in np.unique(np.linspace(0, len(outcomes) - 1, _MOST_TRAJECTORIES).round().astype(int)):
         states, actions = outcomes[index].trajectories[0]
-        series = [*drawable_path(system.state, states).T, *actions.numpy().T]
+        # Angles are unwrapped, or one that is held at ±π would leap from side to side.
+        path = system.state.unwrap(states)
+        series = [*path.numpy().T, *actions.numpy().T]
         for axes, values in zip(made, series, strict=True):
             axes.plot(
                 np.arange(len(values)) * system.dt, values, linewidth=1.2, label=_label(outcomes[index].parameters)
@@ -56,7 +58,7 @@ def trajectories(system: System, outcomes: Sequence[Outcome]) -> Picture:
         axes.set(xlabel="time (s)", ylabel=text(name))
     if len(outcomes) > 1:
         made[0].legend(fontsize="small")
-    return picture("evaluation/trajectory", "The first episode on the plant.", figure)
+    return picture("evaluation/trajectory", "The first episode.", figure)
 
 
 def metrics(outcomes: Sequence[Outcome]) -> Picture:

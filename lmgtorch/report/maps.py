@@ -12,7 +12,7 @@ from lmgtorch.control.controller import Controller
 from lmgtorch.data.transitions import Transitions
 from lmgtorch.evaluation.coverage import far_from_data
 from lmgtorch.evaluation.episodes import Trajectory
-from lmgtorch.report.canvas import Picture, drawable_path, panels, picture, text
+from lmgtorch.report.canvas import Picture, panels, picture, text
 from lmgtorch.space import Gaussian, Space
 from lmgtorch.task import Task
 
@@ -23,7 +23,7 @@ _MOST_DOTS = 4000
 def value_and_policy(task: Task, controller: Controller, trajectory: Trajectory) -> list[Picture]:
     """v and each action over the first two state axes. Any others are held where the episode starts."""
     space, anchor = task.state, trajectory.states[0]
-    shown = Space(**dict(zip(space.names[:2], space.axes, strict=False)))
+    shown = space.part(range(min(len(space), 2)))
     plane = shown.grid([_PIXELS] * len(shown))
     x = torch.cat([plane, anchor[2:].expand(len(plane), -1)], dim=1)
     in_goal, forbidden = task.in_goal(x), task.is_forbidden(x)
@@ -123,8 +123,18 @@ def _draw_plane(
 
 
 def _draw_path(axes: Axes, space: Space, states: Tensor, colour: str) -> None:
-    path = drawable_path(space, states)
+    path = _drawable_path(space, states)
     axes.plot(*path.T, color=colour, linewidth=1.2)
     for index, marker, size in ((0, "o", 7), (-1, "*", 13)):
         inside = bool(space.contains(states[index]))
         axes.plot(*path[index], marker, markersize=size, color="white", markeredgecolor="black", clip_on=not inside)
+
+
+def _drawable_path(space: Space, states: Tensor) -> np.ndarray:
+    """A start at ±π goes on the side that the episode leaves from, and an angle that wraps leaves a gap."""
+    periodic = space.bounds(states).periodic
+    on_seam = (periodic & (states.abs() > np.pi - 1e-9)).cumprod(0).bool()
+    first_off = states.gather(0, on_seam.sum(0, keepdim=True).clamp(max=len(states) - 1))
+    path = torch.where(on_seam, np.pi * first_off.sign(), states)
+    path[:-1][periodic & (path.diff(dim=0).abs() > np.pi)] = np.nan
+    return path.numpy()

@@ -20,6 +20,7 @@ def write_page(
     facts: Mapping[str, str],
     warnings: Sequence[str],
     outcomes: Sequence[Outcome],
+    heading: str,
     sections: Mapping[str, Sequence[Picture]],
     settings: Mapping[str, object],
 ) -> None:
@@ -31,6 +32,7 @@ def write_page(
         title=title,
         facts=facts,
         warnings=warnings,
+        results_heading=heading,
         table=outcome_table(outcomes),
         episodes=outcomes[0].episodes,
         sections=sections,

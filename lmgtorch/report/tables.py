@@ -22,7 +22,18 @@ def outcome_table(outcomes: Sequence[Outcome]) -> Table:
     return [header, *rows]
 
 
-def coverage_warnings(coverage: Coverage) -> list[str]:
+def comparison(outcome: Outcome, reference: Outcome) -> str:
+    """The means that matter most, side by side."""
+    pairs = zip(outcome.metrics().items(), reference.metrics().values(), strict=True)
+    return ", ".join(
+        f"{metric.label} {' against '.join(_interval(each).partition(' ')[0] for each in (metric, other))}"
+        for (name, metric), other in pairs
+        if name in ("success_rate", "forbidden_rate", "cost")
+    )
+
+
+def coverage_warnings(coverage: Coverage, *, from_log: bool) -> list[str]:
+    remedy = "A log that goes there" if from_log else "More data.steps or data.rounds"
     warnings = [
         f"The controller leaves the declared range of {name} on {share:.1%} of its steps. "
         "It plans as if the state stopped at the edge; widen the range."
@@ -31,18 +42,23 @@ def coverage_warnings(coverage: Coverage) -> list[str]:
     if (coverage.outside_data or 0) > _WORTH_A_WARNING:
         warnings.append(
             f"The controller leaves the data on {coverage.outside_data:.0%} of its steps (by over {REACH:.0%} of the "
-            "ranges), where the model extrapolates. More data.steps or data.rounds would cover them."
+            f"ranges), where the model extrapolates. {remedy} would cover them."
         )
     return warnings
 
 
-def summary(title: str, facts: Mapping[str, str], outcomes: Sequence[Outcome], warnings: Sequence[str]) -> str:
+def summary(
+    title: str, facts: Mapping[str, str], heading: str, outcomes: Sequence[Outcome], warnings: Sequence[str]
+) -> str:
     table = outcome_table(outcomes)
     if len(outcomes) == 1 or len(_as_text(table).splitlines()[0]) > _TERMINAL_WIDTH >= 28 * len(table):
         table = [list(column) for column in zip(*table, strict=True)]
     count = outcomes[0].episodes
     footnote = f"(means over {count} episodes, with 95% intervals)" if count > 1 else "(one episode)"
-    parts = [f"{title}\n{_as_text([list(fact) for fact in facts.items()])}", f"{_as_text(table)}\n{footnote}"]
+    parts = [
+        f"{title}\n{_as_text([list(fact) for fact in facts.items()])}",
+        f"{heading}\n{_as_text(table)}\n{footnote}",
+    ]
     return "\n\n".join([*parts, *(f"Note: {warning}" for warning in warnings)])
 
 

@@ -13,15 +13,18 @@ from pathlib import Path
 from typing import Any, Literal
 
 from lmgtorch.errors import FileError
+from lmgtorch.export.c_source import HEADER, SOURCE
 from lmgtorch.storage import require_version, write_json
 
 Kind = Literal["run", "sweep", "evaluation"]
 
 FORMAT_VERSION = 1
 CONTROLLER, METRICS, REPORT, DATA = "controller.safetensors", "metrics.json", "report.html", "data.npz"
+STAND_IN, ONNX = "stand_in.safetensors", "controller.onnx"
 STAGING = ".replacement"
 _RECORDS = ("run.json", "sweep.json", "evaluation.json")
-_OUTPUTS = (*_RECORDS, CONTROLLER, METRICS, REPORT, DATA, "multirun.yaml", "events.out.tfevents.*")
+_EXPORTS = (ONNX, HEADER, SOURCE)
+_OUTPUTS = (*_RECORDS, *_EXPORTS, CONTROLLER, METRICS, REPORT, DATA, STAND_IN, "multirun.yaml", "events.out.tfevents.*")
 
 
 class OutputFolder:
@@ -123,7 +126,7 @@ def _outputs(path: Path) -> list[Path]:
 
 def _left_by_a_failure(path: Path, held: list[Path]) -> bool:
     """Whether the folder holds only the trace of an attempt that produced nothing, so that a retry may have it."""
-    if any(file.name in (CONTROLLER, METRICS, DATA) for file in held):
+    if any(file.name in (CONTROLLER, METRICS, DATA, *_EXPORTS) for file in held):
         return False
     return any(_field(file, "status") == "failed" for file in held if file.parent == path)
 

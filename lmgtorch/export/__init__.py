@@ -1,0 +1,1 @@
+"""Controllers for machines without torch."""

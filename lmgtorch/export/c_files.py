@@ -1,0 +1,106 @@
+"""Export to C, from a table that is fine enough to do as well as the controller in closed loop."""
+
+import math
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import torch
+
+from lmgtorch.control.controller import Controller
+from lmgtorch.errors import ExportError, FileError
+from lmgtorch.evaluation.evaluate import Outcome, evaluate
+from lmgtorch.evaluation.intervals import Estimate
+from lmgtorch.evaluation.trial import Trial
+from lmgtorch.export.c_source import render
+from lmgtorch.export.table import TableController, scaled
+from lmgtorch.plants.base import Plant
+from lmgtorch.storage import write_atomically
+from lmgtorch.task import Task
+
+_FACTORS = (1, 2, 4)
+_MOST_DEFAULT_NODES = 1_500_000
+# How much worse than the controller a table may be, on top of the half-width of the controller's own interval.
+_RATE_ALLOWANCE = 0.01
+_COST_ALLOWANCE = 0.03
+_STEADY_STATE_ALLOWANCE = 0.001  # of the axis's range
+
+
+class CExport(NamedTuple):
+    resolution: tuple[int, ...]
+    bytes: int
+    """Of the tables, which are constant and can stay in flash."""
+    action_error: dict[str, float]
+    """The RMS difference from the controller, at the states that the table's first episodes visited."""
+    controller: Outcome
+    table: Outcome
+
+
+def export_c(
+    controller: Controller,
+    folder: str | os.PathLike[str],
+    task: Task,
+    plant: Plant,
+    trial: Trial,
+    *,
+    resolution: int | Sequence[int] | None = None,
+    seed: int = 0,
+) -> CExport:
+    """Write `controller.c` and `controller.h` into `folder`.
+
+    Args:
+        resolution: The table's nodes along each state axis. By default the solver's, raised if the trial asks for it.
+
+    Raises:
+        ExportError: The table does clearly worse than the controller in the trial. Nothing is written.
+    """
+    (expected,) = evaluate(controller, task, plant, trial, seed=seed)
+    first, *finer = (scaled(task.state, controller.basis.node_counts, factor) for factor in _FACTORS)
+    ladder = [first, *(counts for counts in finer if math.prod(counts) <= _MOST_DEFAULT_NODES)]
+    for counts in ladder if resolution is None else [resolution]:
+        table = TableController(controller, counts)
+        (outcome,) = evaluate(table, task, plant, trial, seed=seed)
+        if (shortfall := _shortfall(task, expected, outcome)) is None:
+            break
+    else:
+        raise ExportError(
+            f"no C files were written: with a table of {' x '.join(map(str, table.actions.basis.resolution))} nodes, "
+            f"{shortfall}. Raise table_resolution or the temperature, or narrow the ranges"
+        )
+    destination = Path(folder).expanduser()
+    try:
+        destination.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise FileError(f"cannot make the folder {destination}: {error.strerror}") from error
+    for name, text in render(table).items():
+        write_atomically(destination / name, text.encode("ascii"))
+    visited = torch.cat([trajectory.states for trajectory in outcome.trajectories])
+    errors = (table(visited) - controller(visited)).square().mean(0).sqrt().tolist()
+    return CExport(
+        table.actions.basis.resolution,
+        table.bytes,
+        dict(zip(task.action.names, errors, strict=True)),
+        expected,
+        outcome,
+    )
+
+
+def _shortfall(task: Task, expected: Outcome, outcome: Outcome) -> str | None:
+    """The first metric in which the table is clearly worse."""
+    allowances = {"success_rate": -_RATE_ALLOWANCE, "forbidden_rate": _RATE_ALLOWANCE}
+    allowances["cost"] = _COST_ALLOWANCE * abs(expected.cost.mean) if expected.cost else 0
+    for name, axis in zip(task.state.names, task.state.axes, strict=True):
+        allowances[f"steady_state_error/{name}"] = _STEADY_STATE_ALLOWANCE * (axis.high - axis.low)
+    for name, (label, wanted, _) in expected.metrics().items():
+        got = outcome.metrics()[name].estimate
+        if name in allowances and wanted and got and _is_worse(got, wanted, allowances[name]):
+            return f"the {label} is {got.mean:.4g} against the controller's {wanted.mean:.4g}"
+    return None
+
+
+def _is_worse(got: Estimate, wanted: Estimate, allowance: float) -> bool:
+    """A negative allowance is for a metric that should be high."""
+    if allowance < 0:
+        return got.mean < (wanted.mean if wanted.low is None else wanted.low) + allowance
+    return got.mean > (wanted.mean if wanted.high is None else wanted.high) + allowance

@@ -1,0 +1,110 @@
+"""Export to ONNX: the controller itself, with its model, in float32."""
+
+import contextlib
+import copy
+import importlib.util
+import io
+import json
+import logging
+import os
+import warnings
+from pathlib import Path
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from lmgtorch.control.controller import Controller
+from lmgtorch.errors import ExportError, InputError
+from lmgtorch.storage import write_atomically
+
+_PROBES = 1000
+# Of an action's spread. A few states lie so near a tie that float32 decides it the other way.
+_TOLERANCE = 0.01
+_MOST_TIES = 0.02
+
+
+class OnnxExport(NamedTuple):
+    bytes: int
+    action_error: dict[str, float]
+    """The median difference from the controller in onnxruntime, over scattered states."""
+
+
+class _Graph(nn.Module):
+    def __init__(self, controller: Controller) -> None:
+        super().__init__()
+        self.controller = copy.deepcopy(controller).to("cpu", torch.float32)
+
+    def forward(self, state: Tensor) -> Tensor:
+        # A graph cannot raise, so a state that is not finite gives NaN, and never a plausible action.
+        usable = state.isfinite().all(-1, keepdim=True)
+        action = self.controller.unchecked_action(torch.where(usable, state, 0.0))
+        return torch.where(usable & ~action.isnan(), self.controller.action.confine(action), torch.nan)
+
+
+def require_onnx() -> None:
+    if missing := [name for name in ("onnxscript", "onnxruntime") if importlib.util.find_spec(name) is None]:
+        raise InputError(f"the ONNX export needs {' and '.join(missing)}: pip install {' '.join(missing)}")
+
+
+def export_onnx(controller: Controller, path: str | os.PathLike[str]) -> OnnxExport:
+    """Write one file that maps `state` (batch, state) to `action` (batch, action).
+
+    Raises:
+        ExportError: The model cannot be exported, or onnxruntime does not reproduce the controller.
+    """
+    require_onnx()
+    x = controller.state.scatter(_PROBES).float()
+    try:
+        content, got = _convert(controller, x)
+    except Exception as error:  # the exporter and the runtime raise kinds of their own, and whatever a model does
+        cause = error.__cause__ or error
+        reason = next(iter(str(cause).strip().splitlines()), type(cause).__name__)
+        raise ExportError(
+            f"no ONNX file was written: the model cannot be exported ({reason}). It must use torch operations "
+            "alone, not branch on its inputs' values, and use x.shape[0] for len(x); export=[c] takes any model"
+        ) from error
+    expected = controller(x.double())
+    errors = (got - expected).abs()
+    differing = float((~(errors <= _TOLERANCE * expected.std(0) + 1e-6 * expected.abs())).any(-1).double().mean())
+    if differing > _MOST_TIES:
+        raise ExportError(
+            f"no ONNX file was written: in float32 its actions differ from the controller's at {differing:.0%} of the "
+            "states. Raise the temperature, or centre the states' ranges near zero; or use export=[c]"
+        )
+    write_atomically(Path(path).expanduser(), content)
+    return OnnxExport(len(content), dict(zip(controller.action.names, errors.median(0).values.tolist(), strict=True)))
+
+
+def _convert(controller: Controller, x: Tensor) -> tuple[bytes, Tensor]:
+    """The file's content, and its actions at `x`."""
+    import onnxruntime  # noqa: PLC0415  (an extra)
+
+    graph, example = _Graph(controller).eval(), x[:7].clone()
+    graph(example)  # fills the caches of constants, which must not be filled while tracing
+    with warnings.catch_warnings(action="ignore"), contextlib.redirect_stderr(io.StringIO()):
+        logging.disable(logging.ERROR)
+        try:
+            program = torch.onnx.export(
+                graph,
+                (example,),
+                dynamo=True,
+                input_names=["state"],
+                output_names=["action"],
+                dynamic_shapes=[{0: torch.export.Dim("batch")}],
+                verbose=False,
+            )
+        finally:
+            logging.disable(logging.NOTSET)
+    assert program is not None
+    for node in program.model.graph.all_nodes():
+        node.metadata_props.clear()  # stack traces, with the paths of this machine
+    system = controller.system
+    program.model.metadata_props["lmgtorch"] = json.dumps(
+        {"state": system.state.describe(), "action": system.action.describe(), "dt": system.dt}
+    )
+    content: bytes = program.model_proto.SerializeToString()
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = 4
+    session = onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
+    return content, torch.from_numpy(session.run(None, {"state": x.numpy()})[0])

@@ -1,0 +1,191 @@
+"""Whether a log shows what the actions do.
+
+Under feedback the action follows the state and its noise, and a fit can then give its effect any size or sign.
+So each reading's difference (the second, for a position with a rate) is regressed on the state and the actions,
+over one period and over two. An action's effect counts as shown if
+
+  1. the state and the other actions leave 5% of its variance unexplained,
+  2. its gain is 4 block-jackknife standard errors from zero, and
+  3. the gains over one period and over two agree within a factor of 1.5.
+
+A gain may depend on the state, as a wheel's does on the heading, so the action is also tried times each state
+feature. The reading and the feature that it moves most are judged.
+"""
+
+import math
+from typing import NamedTuple
+
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from lmgtorch.errors import InputError
+from lmgtorch.logs.series import Series
+
+_UNEXPLAINED = 0.05
+_STANDARD_ERRORS = 4
+_AGREEMENT = 1.5
+_BLOCKS = 20
+_MOST_ROWS = 200_000
+_LAGS = (0, 1, 2, -1)
+# A lag is reported if it takes this share off the error.
+_CLEAR_IMPROVEMENT = 0.2
+_DITHER = (
+    "Record it again with dither: add random steps of 10 to 30% of the action's range, each held for a few periods, "
+    "and log the sum that reaches the actuator"
+)
+
+
+class _Design(NamedTuple):
+    change: Float[Tensor, "n measured"]
+    """Per second, or per second squared for a position."""
+    state: Float[Tensor, "n feature"]
+    """A constant, then the state."""
+    action: Float[Tensor, "n action"]
+
+
+class _Gain(NamedTuple):
+    value: Tensor
+    error: Tensor
+    unexplained: float
+    leverage: float
+    """The standard deviation of what the other regressors leave of this one."""
+
+
+def require_excitation(series: Series, *, open_loop: bool) -> None:
+    system = series.system
+    near, far = (_design(series, periods) for periods in (1, 2))
+    fewest = max(3 * _BLOCKS, 3 * _regressors(far, 0, 0).shape[1])
+    if len(far.change) < fewest:
+        raise InputError(
+            f"too little data: the log has {len(far.change)} rows in unbroken stretches, and telling the action's "
+            f"effect takes at least {fewest}; record a longer one"
+        )
+    for index, name in enumerate(system.action.names):
+        if near.action[:, index].min() == near.action[:, index].max():
+            raise InputError(f"the action {name!r} never varies in the log, so its effect cannot be learned; vary it")
+        failure = _failed_test(series, near, far, index, open_loop)
+        if failure is not None:
+            lag = action_lag(series)
+            late = f". {lag_advice(lag, system.dt)}" if lag else ""
+            raise InputError(f"the log does not show the effect of {name!r}: it fails {failure}. {_DITHER}{late}")
+
+
+def action_lag(series: Series) -> int:
+    """By how many periods the response clearly trails the logged action; 0 if it does not."""
+    errors = []
+    for lag in _LAGS:
+        change, state, action = _design(series, 1, lag)
+        regressors = _standardised(torch.cat([_with_products(state), action], dim=1))
+        left = change - regressors @ _solve(regressors.T @ regressors, regressors.T @ change)
+        errors.append(float((left.std(0) / change.std(0)).nan_to_num(1).clamp(min=1e-3).log().mean()))
+    best = min(range(len(errors)), key=errors.__getitem__)
+    return _LAGS[best] if errors[best] < errors[0] + math.log(1 - _CLEAR_IMPROVEMENT) else 0
+
+
+def lag_advice(lag: int, dt: float) -> str:
+    return (
+        f"The response fits best with the actions {abs(lag) * dt:g} s {'later' if lag > 0 else 'earlier'}. If that "
+        f"is the logger's doing, add {lag * dt:g} to task.log.delay"
+        + "; if it is the rig's, the controller does not plan for it"
+        * (lag > 0)
+    )
+
+
+def _failed_test(series: Series, near: _Design, far: _Design, action: int, open_loop: bool) -> str | None:
+    gains = [_gain(near, action, feature) for feature in range(near.state.shape[1])]
+    if gains[0].unexplained < _UNEXPLAINED:
+        return (
+            f"the independence test, as a log taken under feedback does. The state and any other actions leave "
+            f"{gains[0].unexplained:.1%} of its variance unexplained, and {_UNEXPLAINED:.0%} is needed"
+        )
+    significance = torch.stack([gain.value.abs() / gain.error for gain in gains]).nan_to_num(0, math.inf)
+    # A constant gain is the simpler account, so a feature has to do clearly better.
+    effect = torch.stack([gain.value.abs() * gain.leverage * (1 if index else 1.5) for index, gain in enumerate(gains)])
+    feature, reading = divmod(int((effect / _usual_size(series)).argmax()), near.change.shape[1])
+    moved = series.system.measured.names[reading]
+    if not significance[feature, reading] >= _STANDARD_ERRORS:
+        return (
+            f"the significance test. Its gain on {moved} is {significance[feature, reading]:.1f} standard errors from "
+            f"zero, and {_STANDARD_ERRORS} are needed"
+        )
+    one, two = float(gains[feature].value[reading]), float(_gain(far, action, feature).value[reading])
+    if not (open_loop or 1 / _AGREEMENT <= two / one <= _AGREEMENT):
+        return (
+            f"the consistency test. Its gain on {moved} is {one:.3g} over one period and {two:.3g} over two, and they "
+            f"must agree within a factor of {_AGREEMENT}. Feedback does that, and so does a system that settles "
+            "within a period; if the actions did not depend on the readings, set task.log.open_loop=true"
+        )
+    return None
+
+
+def _design(series: Series, periods: int, lag: int = 0) -> _Design:
+    system, y, u, _ = series
+    positions, span = _positions(series), periods * system.dt
+    behind = periods if positions else 0
+    # The same rows for every lag.
+    rows = series.rows(-max(behind, 1) - max(_LAGS), periods - min(_LAGS))
+    rows = rows[:: len(rows) // _MOST_ROWS + 1]
+    change, rates = (y[rows + periods] - y[rows]) / span, ((y[rows] - y[rows - behind]) / span)[:, positions]
+    change[:, positions] = (change[:, positions] - rates) / span
+    # A second difference feels the action through a triangular window.
+    window = {offset: periods - abs(offset + 0.5) if positions else 1.0 for offset in range(-behind, periods)}
+    action = torch.stack([weight * u[rows + offset - lag] for offset, weight in window.items()]).sum(0)
+    state = torch.cat([y.new_ones(len(rows), 1), system.measured.embed(y[rows]), rates], dim=1)
+    return _Design(change, state, action / sum(window.values()))
+
+
+def _positions(series: Series) -> list[int]:
+    measured, _, positions = series.system.sensing
+    return [measured.index(position) for position in positions]
+
+
+def _usual_size(series: Series) -> Tensor:
+    """The spread of what each change is the change of: the reading itself, or its rate."""
+    rows, positions = series.rows(0, 1), _positions(series)
+    sizes = series.system.measured.wrap(series.readings).std(0)
+    sizes[positions] = (series.readings[rows + 1] - series.readings[rows]).std(0)[positions] / series.system.dt
+    return sizes.masked_fill(sizes == 0, math.inf)
+
+
+def _regressors(design: _Design, action: int, feature: int) -> Tensor:
+    """The last is the one under test, in its own units."""
+    _, state, actions = design
+    others = torch.cat([actions[:, :action], actions[:, action + 1 :]], dim=1)
+    known = torch.cat([_with_products(state), (others[:, :, None] * state[:, None]).flatten(1)], dim=1)
+    return torch.cat([_standardised(known), actions[:, action, None] * state[:, feature, None]], dim=1)
+
+
+def _gain(design: _Design, action: int, feature: int) -> _Gain:
+    regressors = _regressors(design, action, feature)
+    tested, size = regressors[:, -1].clone(), regressors[:, -1].std().clamp(min=1e-300)
+    regressors[:, -1] = (tested - tested.mean()) / size
+    table = torch.cat([regressors, design.change], dim=1)
+    blocks = torch.stack([block.T @ block for block in table.tensor_split(_BLOCKS)])
+    total, count = blocks.sum(0), regressors.shape[1]
+    moments = torch.cat([total[None], total - blocks])
+    gains = _solve(moments[:, :count, :count], moments[:, :count, count:])[:, -1] / size
+    cross = total[: count - 1, count - 1 : count]
+    unexplained = max(1 - float(cross.T @ _solve(total[: count - 1, : count - 1], cross)) / (len(table) - 1), 0)
+    error = gains[1:].std(0) * (_BLOCKS - 1) / math.sqrt(_BLOCKS)
+    return _Gain(gains[0], error, unexplained, float(size) * math.sqrt(unexplained))
+
+
+def _with_products(state: Tensor) -> Tensor:
+    """Quadratic features, so that a curved plant or feedback law is not taken for the action's effect."""
+    first, second = torch.triu_indices(state.shape[1], state.shape[1])
+    centred = _standardised(state)
+    return centred[:, first] * centred[:, second]
+
+
+def _standardised(table: Tensor) -> Tensor:
+    """The first column stays the constant."""
+    deviation = table.std(0)
+    scaled = (table - table.mean(0)) / deviation.masked_fill(deviation <= 1e-12 * table.abs().amax(0), math.inf)
+    scaled[:, 0] = 1
+    return scaled
+
+
+def _solve(gram: Tensor, moments: Tensor) -> Tensor:
+    solution: Tensor = torch.linalg.pinv(gram, rtol=1e-10, hermitian=True) @ moments
+    return solution

@@ -1,0 +1,116 @@
+"""A log at the control period, and the transitions in it.
+
+A rate is the centred difference of its position, which has no lag. That difference is the true rate averaged with
+the weights ¼, ½, ¼ over three rows, so every other state and the action get the same average. Without it the
+action would not match the change that it is fitted to, and white noise would seem to have half its true effect.
+"""
+
+import dataclasses
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+from jaxtyping import Float, Int
+from torch import Tensor
+
+from lmgtorch import checks
+from lmgtorch.data.transitions import Transitions
+from lmgtorch.errors import InputError
+from lmgtorch.logs.excitation import require_excitation
+from lmgtorch.logs.series import Series
+from lmgtorch.task import System
+
+HELD_OUT = 0.2
+
+
+class Source(NamedTuple):
+    files: list[str]
+    rows: int
+    left_out: dict[str, int]
+    """Rows, by the reason."""
+    open_loop: bool
+
+
+@dataclass(frozen=True)
+class Log:
+    """One row a period, with angles unwrapped. Rows follow each other only within a stretch."""
+
+    system: System
+    readings: Float[Tensor, "n measured"]
+    smoothed: Float[Tensor, "n measured"]
+    """The readings as they are fitted: filtered, if the log had to be resampled."""
+    actions: Float[Tensor, "n action"]
+    stretch: Int[Tensor, " n"]
+    file: Int[Tensor, " n"]
+    source: Source
+
+    def __len__(self) -> int:
+        return len(self.stretch)
+
+    @staticmethod
+    def shortest_stretch(system: System) -> int:
+        """The rows that one transition takes."""
+        return 4 if system.sensing.rates else 2
+
+    @property
+    def series(self) -> Series:
+        return Series(self.system, self.smoothed, self.actions, self.stretch)
+
+    def split(self, held_out: float = HELD_OUT) -> tuple["Log", "Log"]:
+        """The start of each file, for fitting, and its end, to be held out."""
+        if not 0 < checks.finite("data.held_out", held_out) <= 0.5:
+            raise InputError(f"data.held_out is a share of each file, above 0 and at most 0.5, not {held_out:g}")
+        lengths = self.file.bincount()
+        firsts, rows = lengths.cumsum(0) - lengths, torch.arange(len(self))
+        # A log may end with its actuator off, and that end alone would test nothing.
+        acts = (self.actions != self.actions.roll(1, 0)).any(-1)
+        active = firsts.scatter_reduce(0, self.file[acts], rows[acts] + 1, "amax") - firsts
+        is_late = rows >= (firsts + ((1 - held_out) * active.double()).round())[self.file]
+        return self._part(~is_late), self._part(is_late)
+
+    def transitions(self, *, check: bool = True) -> Transitions:
+        """Each row's state and action, and the next row's state.
+
+        Args:
+            check: Refuse a log that does not show the actions' effect, as one taken under feedback may not.
+        """
+        system, series = self.system, self.series
+        measured, rates, positions = system.sensing
+        rows = series.rows(-1, 2) if rates else series.rows(0, 1)
+        whole = self.smoothed.new_zeros(len(self), len(system.state))
+        whole[:, measured] = self.smoothed
+
+        def state(at: Tensor) -> Tensor:
+            x = _averaged(whole, at) if rates else whole[at]
+            if rates:
+                x[:, rates] = (whole[at + 1] - whole[at - 1])[:, positions] / (2 * system.dt)
+            return system.state.wrap(x)
+
+        action = _averaged(self.actions, rows) if rates else self.actions[rows]
+        if check:
+            require_excitation(series, open_loop=self.source.open_loop)
+        return Transitions(state(rows), action, state(rows + 1), self.stretch[rows])
+
+    def sensor_noise(self) -> dict[str, float]:
+        """The standard deviation of each reading's noise: what the actions leave of its fourth difference.
+
+        Smooth motion all but vanishes from that difference, and white noise is √70 times as large in it.
+        """
+        rows = self.series.rows(-2, 2)
+        if len(rows) < 20 * self.actions.shape[1]:
+            return dict.fromkeys(self.system.measured.names, 0.0)
+        fourth = self.readings.diff(n=4, dim=0)[rows - 2]
+        pushes = torch.cat([self.actions[rows + lag] for lag in range(-2, 2)], dim=1)
+        left = fourth - pushes @ (torch.linalg.pinv(pushes.T @ pushes, hermitian=True) @ (pushes.T @ fourth))
+        # Clipped, so that a few glitches do not pass for noise.
+        sizes = left.abs().minimum(left.abs().kthvalue(math.ceil(0.99 * len(left)), dim=0).values)
+        return dict(zip(self.system.measured.names, (sizes.square().mean(0) / 70).sqrt().tolist(), strict=True))
+
+    def _part(self, rows: Tensor) -> "Log":
+        tables = ("readings", "smoothed", "actions", "stretch", "file")
+        return dataclasses.replace(self, **{name: getattr(self, name)[rows] for name in tables})
+
+
+def _averaged(table: Tensor, rows: Tensor) -> Tensor:
+    return (table[rows - 1] + 2 * table[rows] + table[rows + 1]) / 4

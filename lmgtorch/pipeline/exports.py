@@ -1,0 +1,70 @@
+"""The exports that a run or an evaluation asks for."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from lmgtorch.basis.multilinear import Multilinear
+from lmgtorch.control.controller import Controller
+from lmgtorch.errors import ExportError, InputError, TooLargeError
+from lmgtorch.export.c_files import export_c
+from lmgtorch.export.c_source import HEADER, SOURCE
+from lmgtorch.export.onnx_file import export_onnx, require_onnx
+from lmgtorch.pipeline.build import Setup
+from lmgtorch.report.findings import Findings
+from lmgtorch.report.progress import Progress
+from lmgtorch.report.tables import comparison
+from lmgtorch.runs.folder import ONNX
+from lmgtorch.space import Space
+
+_FORMATS = ("onnx", "c")
+
+
+class Exports:
+    """Checks its settings at once, so that a mistake costs no training."""
+
+    def __init__(self, formats: object, resolution: int | Sequence[int] | None, state: Space) -> None:
+        listed = [] if formats is None else [formats] if isinstance(formats, str) else formats
+        if not isinstance(listed, list) or not all(entry in _FORMATS for entry in listed):
+            raise InputError(f"export must list some of {', '.join(_FORMATS)}, such as [onnx,c], not {formats!r}")
+        self._formats, self._resolution = [name for name in _FORMATS if name in listed], resolution
+        if "onnx" in listed:
+            require_onnx()
+        if resolution is not None:
+            if "c" not in listed:
+                raise InputError("table_resolution does not apply without export=[c]")
+            Multilinear(state, resolution)
+
+    def write(
+        self, controller: Controller, setup: Setup, seed: int, folder: Path, findings: Findings, progress: Progress
+    ) -> None:
+        metrics = {}
+        for name in self._formats:
+            with progress.stage(f"export {name}", f"Exporting to {name.upper()}"):
+                try:
+                    findings.facts[f"export {name}"], metrics[name] = (
+                        _onnx(controller, folder) if name == "onnx" else self._c(controller, setup, seed, folder)
+                    )
+                except (ExportError, TooLargeError) as error:
+                    findings.failures.append(str(error))
+        if metrics:
+            findings.metrics["export"] = metrics
+
+    def _c(self, controller: Controller, setup: Setup, seed: int, folder: Path) -> tuple[str, object]:
+        made = export_c(
+            controller, folder, setup.task, setup.required_plant(), setup.trial, resolution=self._resolution, seed=seed
+        )
+        return (
+            f"{SOURCE} and {HEADER}: {' x '.join(map(str, made.resolution))} nodes, {made.bytes / 1000:,.1f} kB. "
+            f"Table against controller: {comparison(made.table, made.controller)}; "
+            f"RMS difference of {_listed(made.action_error)}",
+            {**made._asdict(), "controller": made.controller.describe(), "table": made.table.describe()},
+        )
+
+
+def _onnx(controller: Controller, folder: Path) -> tuple[str, object]:
+    made = export_onnx(controller, folder / ONNX)
+    return f"{ONNX}: {made.bytes / 1000:,.1f} kB. Median difference of {_listed(made.action_error)}", made._asdict()
+
+
+def _listed(errors: dict[str, float]) -> str:
+    return ", ".join(f"{name} {error:.2g}" for name, error in errors.items())

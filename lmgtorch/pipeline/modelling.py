@@ -1,0 +1,107 @@
+"""A run's model: fitted to steps from the plant or to a log, or given by equations."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from lmgtorch import checks
+from lmgtorch.data.transitions import Transitions
+from lmgtorch.dynamics import FitStep, fit
+from lmgtorch.dynamics.fitting import Fitted, can_learn
+from lmgtorch.dynamics.frozen import Model
+from lmgtorch.errors import InputError
+from lmgtorch.logs.layout import Layout
+from lmgtorch.logs.log import HELD_OUT
+from lmgtorch.logs.read import Paths
+from lmgtorch.pipeline import build
+from lmgtorch.pipeline.learning import learn
+from lmgtorch.pipeline.logged import Logged
+from lmgtorch.pipeline.settings import TARGET, Settings, call
+from lmgtorch.report import curves
+from lmgtorch.report.board import Board
+from lmgtorch.report.findings import Findings
+from lmgtorch.report.progress import Progress
+
+
+@dataclass
+class _DataSettings:
+    steps: int
+    rounds: int = 1
+    episode_steps: int | None = None
+    path: Paths | None = None
+    held_out: float = HELD_OUT
+
+    def __post_init__(self) -> None:
+        self.steps = checks.whole("data.steps", self.steps, least=1)
+        self.rounds = checks.whole("data.rounds", self.rounds, least=1)
+
+
+class Modelled(NamedTuple):
+    model: Model
+    data: Transitions | None
+    logged: Logged | None
+
+
+class Modelling:
+    def __init__(self, model: Settings, data: Settings, setup: build.Setup, seed: int) -> None:
+        self.unfitted, self._descent = build.model(model, setup, seed)
+        self.name = str(model.get("name") or model[TARGET])
+        self._data, self._setup, self._seed = call("data", _DataSettings, data), setup, seed
+        if self._data.path is None:
+            setup.required_plant()
+        elif not can_learn(self.unfitted):
+            raise InputError(f"data.path does not apply to the model {self.name}, which has nothing to learn")
+
+    def run(
+        self, alpha: float, temperature: float | None, findings: Findings, board: Board, progress: Progress
+    ) -> Modelled:
+        task, settings, model = self._setup.task, self._data, self.unfitted
+        if not can_learn(model):
+            findings.facts["model"] = f"{self.name}, given by equations"
+            findings.metrics["model"] = {"name": self.name, "steps": 0, "held_out_rmse": None}
+            return Modelled(model, None, None)
+        logged, source = None, f"Collecting {settings.steps:,} steps and fitting"
+        if settings.path is not None:
+            with progress.stage("read", "Reading the log"):
+                layout = call("task.log", Layout, self._setup.log, task=task)
+                logged, source = Logged(settings.path, layout, settings.held_out, findings), "Fitting"
+
+        fits: dict[int, list[FitStep]] = {}
+        with progress.stage("learn", f"{source} {self.name}") as show:
+
+            def record(round_number: int, step: FitStep) -> None:
+                fits.setdefault(round_number, []).append(step)
+                earlier = sum(steps[-1].step + 1 for number, steps in fits.items() if number < round_number)
+                board.fit_step(step._replace(step=earlier + step.step))
+                show(f"round {round_number}, step {step.step}, held-out loss {step.held_out_loss:.4g}")
+
+            if logged is not None:
+                data, rounds = logged.data, ""
+                fitted = fit(model, task, data, descent=self._descent, seed=self._seed, callback=lambda s: record(1, s))
+            else:
+                learned = learn(
+                    task,
+                    self._setup.required_plant(),
+                    model,
+                    settings.steps,
+                    rounds=settings.rounds,
+                    alpha=alpha,
+                    temperature=temperature,
+                    episode_steps=settings.episode_steps,
+                    descent=self._descent,
+                    seed=self._seed,
+                    callback=record,
+                )
+                data, fitted = learned.data, Fitted(learned.model, learned.held_out_error, learned.rows_used)
+                rounds = f" in {settings.rounds} rounds ({learned.random_rounds} random)" * (settings.rounds > 1)
+
+        board.by_axis("model/held_out_rmse", fitted.held_out_error)
+        dropped = len(data) - fitted.rows_used
+        left_out = f", {dropped:,} left out as outliers or out of range" if dropped else ""
+        errors = ", ".join(f"{name} {error:.3g}" for name, error in fitted.held_out_error.items())
+        findings.facts["model"] = (
+            f"{self.name} from {len(data):,} steps{rounds}{left_out}; held-out one-step RMSE: {errors}"
+        )
+        findings.metrics["model"] = {"name": self.name, "steps": len(data), "held_out_rmse": fitted.held_out_error}
+        if fits:
+            findings.show("Training", curves.model_loss(fits[max(fits)]))
+        return Modelled(fitted.model, data, logged)

@@ -1,0 +1,18 @@
+"""What the steps of a run have to tell, gathered for its summary, its page and its metrics."""
+
+from dataclasses import dataclass, field
+
+from lmgtorch.report.canvas import Picture
+
+
+@dataclass
+class Findings:
+    facts: dict[str, str] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
+    metrics: dict[str, object] = field(default_factory=dict)
+    sections: dict[str, list[Picture]] = field(default_factory=dict)
+    failures: list[str] = field(default_factory=list)
+    """What was asked for and could not be made. The rest of the run still stands."""
+
+    def show(self, heading: str, *pictures: Picture) -> None:
+        self.sections.setdefault(heading, []).extend(pictures)
