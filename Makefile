@@ -20,6 +20,7 @@ lint: $(READY)
 bench: $(READY)
 	$(BIN)/python benchmarks/pendulum.py $(ARGS)
 	$(BIN)/python benchmarks/limits.py $(ARGS)
+	$(BIN)/python benchmarks/logs.py $(ARGS)
 
 $(READY): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

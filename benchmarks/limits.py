@@ -1,6 +1,5 @@
 """Tasks whose actions have limits: returns over seeds, whole runs, and the time of one control step."""
 
-import argparse
 import statistics
 import tempfile
 import time
@@ -10,7 +9,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from measure import ROOT, Run, command, print_machine, print_table
+from measure import ROOT, Run, command, print_machine, print_table, seeds_asked_for
 from torch import nn
 
 import lmgtorch as lmg
@@ -62,9 +61,7 @@ def step_row(name: str, run: Run) -> list[str]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, default=5)
-    seeds = range(parser.parse_args().seeds)
+    seeds = seeds_asked_for(__doc__)
     print_machine()
     with tempfile.TemporaryDirectory() as folder:
         scratch, results, steps = Path(folder), [], []

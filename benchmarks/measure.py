@@ -1,5 +1,6 @@
 """What the benchmarks share: whole runs as a user starts them, and Markdown tables."""
 
+import argparse
 import json
 import os
 import platform
@@ -14,6 +15,7 @@ from typing import Any, NamedTuple
 import torch
 
 ROOT = Path(__file__).parents[1]
+SHARED = ROOT.parent / "shared" / "data"
 
 
 class Run(NamedTuple):
@@ -25,17 +27,28 @@ class Run(NamedTuple):
 
 def command(script: str, scratch: Path, *overrides: str) -> Run:
     """Run `train.py` or `evaluate.py` in a new process, start-up included."""
-    folder, started = Path(tempfile.mkdtemp(dir=scratch)), time.perf_counter()
-    arguments = [sys.executable, str(ROOT / script), *overrides, f"hydra.run.dir={folder}"]
-    with subprocess.Popen(arguments, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True) as process:
+    folder = Path(tempfile.mkdtemp(dir=scratch))
+    seconds, gigabytes = python(str(ROOT / script), *overrides, f"hydra.run.dir={folder}")
+    return Run(folder, seconds, gigabytes, json.loads((folder / "metrics.json").read_text()))
+
+
+def python(*arguments: str) -> tuple[float, float]:
+    """The seconds and peak gigabytes of a new Python process."""
+    started = time.perf_counter()
+    with subprocess.Popen(
+        [sys.executable, *arguments], stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True
+    ) as process:
         messages = process.stderr.read() if process.stderr else ""
         _, status, usage = os.wait4(process.pid, 0)
     if status:
-        raise RuntimeError(f"{' '.join(overrides)} failed:\n{messages}")
-    peak_bytes = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    return Run(
-        folder, time.perf_counter() - started, peak_bytes / 1e9, json.loads((folder / "metrics.json").read_text())
-    )
+        raise RuntimeError(f"{' '.join(arguments)} failed:\n{messages}")
+    return time.perf_counter() - started, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9
+
+
+def seeds_asked_for(description: str | None) -> range:
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--seeds", type=int, default=5)
+    return range(parser.parse_args().seeds)
 
 
 def print_table(title: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

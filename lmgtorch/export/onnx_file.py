@@ -31,9 +31,14 @@ class OnnxExport(NamedTuple):
 
 
 class _Graph(nn.Module):
-    def __init__(self, controller: Controller) -> None:
+    def __init__(self, controller: Controller, example: Tensor) -> None:
         super().__init__()
         self.controller = copy.deepcopy(controller).to("cpu", torch.float32)
+        try:  # this also fills the caches of constants, which must not be filled while tracing
+            self(example)
+        except RuntimeError:  # the model holds float64 tensors that are not its module's
+            self.controller.model = copy.deepcopy(controller.model).cpu()
+            self(example)
 
     def forward(self, state: Tensor) -> Tensor:
         # A graph cannot raise, so a state that is not finite gives NaN, and never a plausible action.
@@ -80,8 +85,8 @@ def _convert(controller: Controller, x: Tensor) -> tuple[bytes, Tensor]:
     """The file's content, and its actions at `x`."""
     import onnxruntime  # noqa: PLC0415  (an extra)
 
-    graph, example = _Graph(controller).eval(), x[:7].clone()
-    graph(example)  # fills the caches of constants, which must not be filled while tracing
+    example = x[:7].clone()
+    graph = _Graph(controller, example).eval()
     with warnings.catch_warnings(action="ignore"), contextlib.redirect_stderr(io.StringIO()):
         logging.disable(logging.ERROR)
         try:

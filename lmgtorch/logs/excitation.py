@@ -4,9 +4,12 @@ Under feedback the action follows the state and its noise, and a fit can then gi
 So each reading's difference (the second, for a position with a rate) is regressed on the state and the actions,
 over one period and over two. An action's effect counts as shown if
 
-  1. the state and the other actions leave 5% of its variance unexplained,
-  2. its gain is 4 block-jackknife standard errors from zero, and
-  3. the gains over one period and over two agree within a factor of 1.5.
+  independence: the state and the other actions leave 5% of its variance unexplained,
+  significance: its gain is 4 block-jackknife standard errors from zero,
+  consistency:  the gains over one period and over two agree within a factor of 1.5,
+  order:        the change does not fit the next row's action better than its own, and
+  history:      if the action follows the readings, the gain stands when their past is regressed on too. A slow
+                disturbance that the feedback cancels passes the other tests, and can reverse the gain.
 
 A gain may depend on the state, as a wheel's does on the heading, so the action is also tried times each state
 feature. The reading and the feature that it moves most are judged.
@@ -26,6 +29,11 @@ _UNEXPLAINED = 0.05
 _STANDARD_ERRORS = 4
 _AGREEMENT = 1.5
 _BLOCKS = 20
+_HISTORY = 5
+_OWN_HISTORY = 16  # enough to predict a sum of several sines
+_HISTORY_AGREEMENT = 3
+# The action follows the readings if they take this share off what its own past leaves of its variance.
+_FEEDBACK = 0.3
 _MOST_ROWS = 200_000
 _LAGS = (0, 1, 2, -1)
 # A lag is reported if it takes this share off the error.
@@ -34,6 +42,7 @@ _DITHER = (
     "Record it again with dither: add random steps of 10 to 30% of the action's range, each held for a few periods, "
     "and log the sum that reaches the actuator"
 )
+_IF_OPEN_LOOP = "if the actions did not depend on the readings, set task.log.open_loop=true"
 
 
 class _Design(NamedTuple):
@@ -42,6 +51,7 @@ class _Design(NamedTuple):
     state: Float[Tensor, "n feature"]
     """A constant, then the state."""
     action: Float[Tensor, "n action"]
+    history: Float[Tensor, "n _"]
 
 
 class _Gain(NamedTuple):
@@ -61,12 +71,14 @@ def require_excitation(series: Series, *, open_loop: bool) -> None:
             f"too little data: the log has {len(far.change)} rows in unbroken stretches, and telling the action's "
             f"effect takes at least {fewest}; record a longer one"
         )
+    lag = action_lag(series)
     for index, name in enumerate(system.action.names):
         if near.action[:, index].min() == near.action[:, index].max():
             raise InputError(f"the action {name!r} never varies in the log, so its effect cannot be learned; vary it")
         failure = _failed_test(series, near, far, index, open_loop)
+        if failure is None and lag < 0 and not open_loop:
+            failure = "the order test, since the response seems to come before the action"
         if failure is not None:
-            lag = action_lag(series)
             late = f". {lag_advice(lag, system.dt)}" if lag else ""
             raise InputError(f"the log does not show the effect of {name!r}: it fails {failure}. {_DITHER}{late}")
 
@@ -75,10 +87,9 @@ def action_lag(series: Series) -> int:
     """By how many periods the response clearly trails the logged action; 0 if it does not."""
     errors = []
     for lag in _LAGS:
-        change, state, action = _design(series, 1, lag)
-        regressors = _standardised(torch.cat([_with_products(state), action], dim=1))
-        left = change - regressors @ _solve(regressors.T @ regressors, regressors.T @ change)
-        errors.append(float((left.std(0) / change.std(0)).nan_to_num(1).clamp(min=1e-3).log().mean()))
+        change, state, action, _ = _design(series, 1, lag)
+        left = _unexplained(change, torch.cat([_with_products(state), action], dim=1))
+        errors.append(float(left.nan_to_num(1).clamp(min=1e-6).log().mean()) / 2)
     best = min(range(len(errors)), key=errors.__getitem__)
     return _LAGS[best] if errors[best] < errors[0] + math.log(1 - _CLEAR_IMPROVEMENT) else 0
 
@@ -110,29 +121,67 @@ def _failed_test(series: Series, near: _Design, far: _Design, action: int, open_
             f"zero, and {_STANDARD_ERRORS} are needed"
         )
     one, two = float(gains[feature].value[reading]), float(_gain(far, action, feature).value[reading])
-    if not (open_loop or 1 / _AGREEMENT <= two / one <= _AGREEMENT):
+    if open_loop:
+        return None
+    if not 1 / _AGREEMENT <= two / one <= _AGREEMENT:
         return (
             f"the consistency test. Its gain on {moved} is {one:.3g} over one period and {two:.3g} over two, and they "
             f"must agree within a factor of {_AGREEMENT}. Feedback does that, and so does a system that settles "
-            "within a period; if the actions did not depend on the readings, set task.log.open_loop=true"
+            f"within a period; {_IF_OPEN_LOOP}"
         )
+    if _follows_readings(series, action):
+        value, error, *_ = _gain(_design(series, 1, history=_HISTORY), action, feature)
+        fresh, margin = float(value[reading]), _STANDARD_ERRORS * float(error[reading])
+        if not (abs(fresh) >= margin and 1 / _HISTORY_AGREEMENT <= fresh / one <= _HISTORY_AGREEMENT):
+            return (
+                f"the history test. The action follows the readings, and its gain on {moved} is {one:.3g}, but "
+                f"{fresh:.3g} ± {margin:.2g} for the part of it that the past does not explain; {_IF_OPEN_LOOP}"
+            )
     return None
 
 
-def _design(series: Series, periods: int, lag: int = 0) -> _Design:
+def _follows_readings(series: Series, action: int) -> bool:
+    """Granger's test."""
+    rows = _thinned(series.rows(-_OWN_HISTORY, 0))
+    if len(rows) < 10 * _BLOCKS:
+        return False  # the stretches are too short to tell
+    own, seen = _past(series.actions, rows, 1, _OWN_HISTORY), _past(series.readings, rows, 0, _HISTORY)
+    known, target = torch.cat([own.new_ones(len(rows), 1), own], dim=1), series.actions[rows, action, None]
+    return bool(
+        _unexplained(target, torch.cat([known, seen], dim=1)) < (1 - _FEEDBACK) * _unexplained(target, known) - 1e-6
+    )
+
+
+def _design(series: Series, periods: int, lag: int = 0, history: int = 0) -> _Design:
     system, y, u, _ = series
     positions, span = _positions(series), periods * system.dt
     behind = periods if positions else 0
     # The same rows for every lag.
-    rows = series.rows(-max(behind, 1) - max(_LAGS), periods - min(_LAGS))
-    rows = rows[:: len(rows) // _MOST_ROWS + 1]
+    rows = _thinned(series.rows(-max(behind + max(_LAGS), history), periods - min(_LAGS)))
     change, rates = (y[rows + periods] - y[rows]) / span, ((y[rows] - y[rows - behind]) / span)[:, positions]
     change[:, positions] = (change[:, positions] - rates) / span
     # A second difference feels the action through a triangular window.
     window = {offset: periods - abs(offset + 0.5) if positions else 1.0 for offset in range(-behind, periods)}
     action = torch.stack([weight * u[rows + offset - lag] for offset, weight in window.items()]).sum(0)
     state = torch.cat([y.new_ones(len(rows), 1), system.measured.embed(y[rows]), rates], dim=1)
-    return _Design(change, state, action / sum(window.values()))
+    past = torch.cat([_past(y, rows, 0, history), _past(u, rows, behind + 1, history)], dim=1)
+    return _Design(change, state, action / sum(window.values()), past if history else past[:, :0])
+
+
+def _past(table: Tensor, rows: Tensor, newest: int, oldest: int) -> Tensor:
+    """The newest of those rows and the differences before it, which are far less alike than the rows themselves."""
+    window = table[rows[:, None] - torch.arange(newest, max(oldest, newest) + 1)]
+    return torch.cat([window[:, :1], window.diff(dim=1)], dim=1).flatten(1)
+
+
+def _thinned(rows: Tensor) -> Tensor:
+    return rows[:: len(rows) // _MOST_ROWS + 1]
+
+
+def _unexplained(targets: Tensor, regressors: Tensor) -> Tensor:
+    """The share of each target's variance. The first regressor is the constant."""
+    known = _standardised(regressors)
+    return (targets - known @ _solve(known.T @ known, known.T @ targets)).var(0) / targets.var(0)
 
 
 def _positions(series: Series) -> list[int]:
@@ -150,9 +199,9 @@ def _usual_size(series: Series) -> Tensor:
 
 def _regressors(design: _Design, action: int, feature: int) -> Tensor:
     """The last is the one under test, in its own units."""
-    _, state, actions = design
+    _, state, actions, history = design
     others = torch.cat([actions[:, :action], actions[:, action + 1 :]], dim=1)
-    known = torch.cat([_with_products(state), (others[:, :, None] * state[:, None]).flatten(1)], dim=1)
+    known = torch.cat([_with_products(state), (others[:, :, None] * state[:, None]).flatten(1), history], dim=1)
     return torch.cat([_standardised(known), actions[:, action, None] * state[:, feature, None]], dim=1)
 
 
@@ -165,8 +214,7 @@ def _gain(design: _Design, action: int, feature: int) -> _Gain:
     total, count = blocks.sum(0), regressors.shape[1]
     moments = torch.cat([total[None], total - blocks])
     gains = _solve(moments[:, :count, :count], moments[:, :count, count:])[:, -1] / size
-    cross = total[: count - 1, count - 1 : count]
-    unexplained = max(1 - float(cross.T @ _solve(total[: count - 1, : count - 1], cross)) / (len(table) - 1), 0)
+    unexplained = float(_unexplained(regressors[:, -1:], regressors[:, :-1]).nan_to_num())
     error = gains[1:].std(0) * (_BLOCKS - 1) / math.sqrt(_BLOCKS)
     return _Gain(gains[0], error, unexplained, float(size) * math.sqrt(unexplained))
 

@@ -45,7 +45,7 @@ def read(path: Paths, layout: Layout) -> Log:
         rows += len(signals)
         parts += [(number, samples) for samples in _resampled(table, signals, layout, left_out)]
     if not parts:
-        reasons = ", ".join(f"{count:,} {reason}" for reason, count in left_out.items())
+        reasons = ", ".join(f"{count:,} {reason}" for reason, count in (+left_out).items())
         raise InputError(f"too little data: none of the log's {rows:,} rows can be used ({reasons})")
     lengths = torch.tensor([len(samples.readings) for _, samples in parts])
     readings, smoothed, actions = map(np.concatenate, zip(*(samples for _, samples in parts), strict=True))

@@ -84,4 +84,4 @@ def require_size(size: int, what: object) -> None:
 
 
 def _plain(text: str) -> str:
-    return " ".join(text.casefold().split())
+    return " ".join(text.casefold().lstrip(" #").split())

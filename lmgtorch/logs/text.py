@@ -28,8 +28,10 @@ def read_text(path: Path, wanted: Wanted, decimal: str | None) -> Table:
         dialect = clevercsv.detect_dialect(path, num_chars=_CHARACTERS_FOR_DIALECT)
         rows = clevercsv.stream_table(path, dialect, num_chars=_CHARACTERS_FOR_DIALECT)
         return _read(path, _numbered(rows, aligned=dialect is not None and dialect.delimiter == " "), wanted, decimal)
-    except (clevercsv.Error, clevercsv.exceptions.NoDetectionResult, csv.Error, UnicodeError) as error:
-        raise FileError(f"{path} is not a table in text: {error or 'it has no separator'}") from error
+    except clevercsv.exceptions.NoDetectionResult as error:
+        raise InputError(f"{path} is empty of numbers, or has no separator that can be told") from error
+    except (clevercsv.Error, csv.Error, UnicodeError) as error:
+        raise FileError(f"{path} is not a table in text: {error}") from error
 
 
 def _numbered(rows: Iterator[list[str]], *, aligned: bool) -> Rows:
