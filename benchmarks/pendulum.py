@@ -1,6 +1,5 @@
 """The paper's pendulum: the solve beside plain value iteration, whole runs, and learned models over seeds."""
 
-import argparse
 import math
 import statistics
 import tempfile
@@ -9,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from measure import ROOT, command, print_machine, print_table
+from measure import ROOT, command, print_machine, print_table, seeds_asked_for
 from omegaconf import OmegaConf
 from scipy.ndimage import map_coordinates
 
@@ -83,9 +82,7 @@ def learned_row(name: str, seeds: int) -> list[str]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, default=5)
-    seeds = parser.parse_args().seeds
+    seeds = len(seeds_asked_for(__doc__))
     print_machine()
     with tempfile.TemporaryDirectory() as scratch:
         runs = (

@@ -18,6 +18,7 @@ from lmgtorch.task import System
 
 _ROWS_PER_COEFFICIENT = 5
 _MOST_REFITS = 2
+_MOST_ROWS_REFITTED = 100_000
 # A model's inner layers can be hundreds of times wider than a state.
 ROWS_AT_ONCE = 4096
 
@@ -66,17 +67,23 @@ class LearnedModel(nn.Module, ABC):
             if callback is not None:
                 callback(step._replace(step=steps[-1]))
 
-        for refits_left in reversed(range(_MOST_REFITS + 1)):
-            inputs = self._raw_inputs(used.state, used.action)
+        def fit_to(part: Transitions) -> Tensor:
+            inputs = self._raw_inputs(part.state, part.action)
             self.input_mean, self.input_scale = inputs.mean(0), spread(inputs)
-            change = self.system.state.wrap(used.next_state - used.state)
-            rmse = self._fit(used, change, seeds.stream(seed, "fit"), partial(report, after=steps[-1]))
-            with torch.no_grad():
-                chunks = map(self._change, used.state.split(ROWS_AT_ONCE), used.action.split(ROWS_AT_ONCE))
-                outliers = _outliers((torch.cat(list(chunks)) - change) / spread(change))
-            if not (refits_left and outliers.any()):
-                break
-            used = used[~outliers]
+            change = self.system.state.wrap(part.next_state - part.state)
+            return self._fit(part, change, seeds.stream(seed, "fit"), partial(report, after=steps[-1]))
+
+        if len(used) > _MOST_ROWS_REFITTED:  # a sample finds the outliers, so that all rows are fitted only once
+            fit_to(used[:: 10 * len(used) // _MOST_ROWS_REFITTED])
+            used = used[~self._missed(used)]
+            rmse = fit_to(used)
+        else:
+            rmse = fit_to(used)
+            for _ in range(_MOST_REFITS):
+                if not (outliers := self._missed(used)).any():
+                    break
+                used = used[~outliers]
+                rmse = fit_to(used)
         self.held_out_rmse, self.rows_used = rmse, torch.tensor(len(used))
         return self
 
@@ -105,6 +112,12 @@ class LearnedModel(nn.Module, ABC):
 
     @abstractmethod
     def _change(self, x: Tensor, u: Tensor) -> Tensor: ...
+
+    @torch.no_grad()
+    def _missed(self, data: Transitions) -> Bool[Tensor, " n"]:
+        change = self.system.state.wrap(data.next_state - data.state)
+        chunks = map(self._change, data.state.split(ROWS_AT_ONCE), data.action.split(ROWS_AT_ONCE))
+        return _outliers((torch.cat(list(chunks)) - change) / spread(change))
 
     def _raw_inputs(self, x: Tensor, u: Tensor) -> Tensor:
         return torch.cat([self.system.state.embed(x), u], dim=-1)

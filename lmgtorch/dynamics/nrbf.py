@@ -26,7 +26,7 @@ _CENTRE_COUNTS = (16, 64, 256)
 _ROWS_PER_CENTRE = 4
 _ROWS_FOR_KMEANS = 4000
 # Centres and widths are chosen on at most this many rows. The weights use them all.
-_ROWS_FOR_SEARCH = 100_000
+_ROWS_FOR_SEARCH = 25_000
 # In units of the mean distance from a centre to its nearest neighbour.
 _WIDTHS = (4.0, 2.0, 1.0, 0.5)
 # Strongest first: the first is as good as having no ψ terms.
