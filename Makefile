@@ -18,9 +18,11 @@ lint: $(READY)
 	$(BIN)/lint-imports
 
 bench: $(READY)
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[bench]'
 	$(BIN)/python benchmarks/pendulum.py $(ARGS)
 	$(BIN)/python benchmarks/limits.py $(ARGS)
 	$(BIN)/python benchmarks/logs.py $(ARGS)
+	$(BIN)/python benchmarks/tabular.py
 
 $(READY): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

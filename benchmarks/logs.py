@@ -21,9 +21,7 @@ state = lmg.Space(th=lmg.Angle(), omega=lmg.Range(-35, 35, rate_of="th"))
 task = lmg.Task(state=state, action=lmg.Space(u=lmg.Range(-3, 3)), dt=0.025, cost=abs)
 lmg.dynamics.NRBF(task).fit(lmg.read_log(task, sys.argv[1], time="t").transitions())
 """
-READ_ONLY = (
-    "import sys, clevercsv, numpy, torch; numpy.array(clevercsv.read_table(sys.argv[1], num_chars=9999)[1:], float)"
-)
+READ_ONLY = "import sys, numpy, torch; numpy.genfromtxt(sys.argv[1], delimiter=',', names=True)"
 TIMER = r"""
 #include <math.h>
 #include <stdio.h>
@@ -105,7 +103,7 @@ def main() -> None:
     print_machine()
     with tempfile.TemporaryDirectory() as folder:
         scratch = Path(folder)
-        header = ["rows", "read and fit (s)", "peak GB", "peer: read only (s)", "peak GB"]
+        header = ["rows", "read and fit (s)", "peak GB", "peer: genfromtxt alone (s)", "peak GB"]
         print_table("A CSV log and NRBF (target for a million rows: 60 s, 2 GB)", header, growth_rows(scratch))
         print_table("One control step of the disk (target for C: 1 µs)", ["form", "µs"], step_rows(scratch))
         if not REAL_LOG.exists():

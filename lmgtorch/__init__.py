@@ -1,6 +1,6 @@
 """Robust feedback control of a low-dimensional system whose model is wrong, by linearly solvable Markov games."""
 
-from lmgtorch import dynamics, plants
+from lmgtorch import dynamics, plants, tabular
 from lmgtorch.control.controller import Controller
 from lmgtorch.data.collect import collect
 from lmgtorch.data.transitions import Transitions
@@ -49,4 +49,5 @@ __all__ = [
     "predict",
     "read_log",
     "solve",
+    "tabular",
 ]

@@ -41,11 +41,13 @@ class Game:
         if self.alpha == 1:
             return (weights * outcomes).sum(-1)
         best = outcomes.amin(-1, keepdim=True)
-        scaled = self.exponent * (outcomes - best)
+        # As near 0 as overflow allows: a far, unlikely best outcome would otherwise cancel the result's digits.
+        centre = best.maximum((best - 1 / self.exponent).clamp(max=0))
+        scaled = self.exponent * (outcomes - centre)
         # As α → 1 the mean nears 1 and its logarithm loses every digit, unless it is taken as log1p of expm1.
         shortfall = (weights * scaled.expm1()).sum(-1)
         log_mean = torch.where(shortfall > -0.5, shortfall.log1p(), (log_weights + scaled).logsumexp(-1))
-        return best.squeeze(-1) + log_mean / self.exponent
+        return centre.squeeze(-1) + log_mean / self.exponent
 
     def control_tilt(
         self, outcomes: Float[Tensor, "*batch k"], log_weights: Float[Tensor, "*#batch k"]

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from lmgtorch import checks
 from lmgtorch.errors import InputError
-from lmgtorch.space import Space
+from lmgtorch.space import Range, Space
 
 ByAxis = Mapping[str, float]
 
@@ -42,6 +42,9 @@ class Quadratic:
         if (self.weight < 0).any():
             raise InputError(f"no weight may be negative: {dict(weight)}")
         self.offset = _Offset(space, target, "weight", dict.fromkeys(weight, 1))
+        for name, axis, value in zip(space.names, space.axes, self.offset.target.tolist(), strict=True):
+            if name in (target or {}) and isinstance(axis, Range) and not axis.low <= value <= axis.high:
+                raise InputError(f"the target of {name}, {value:g}, is outside its range [{axis.low:g}, {axis.high:g}]")
 
     def __call__(self, x: Float[Tensor, "*batch dim"]) -> Float[Tensor, "*batch"]:
         return self.offset(x).square() @ self.weight.to(x)

@@ -55,6 +55,15 @@ TEXTS = {
     "empty rows": lines(HEADER, "", *ROWS[:9], ",,", "  ", *ROWS[9:], "", ""),
     "text columns": lines(f"who,{HEADER},note", *(f'Zoë,{row},"a, b\nc"' for row in ROWS)),
     "trailing separators": lines(*(f"{row}," for row in [HEADER, *ROWS])),
+    "savetxt with a comma header": "# t, u, th\n" + lines(*ROWS).replace(",", " "),
+    "savetxt with a spaced header": lines("# t u th", *ROWS),
+    "hash then tab": "#\t" + CLEAN.replace(",", "\t"),
+    "a column named hash": lines(f"#,{HEADER}", *(f"#{index},{row}" for index, row in enumerate(ROWS))),
+    "quotes after spaces": lines('"t", "u", "th"', *ROWS),
+    "aligned with units": lines("t [s]   u [V]   th [rad]", *(row.replace(",", " \t ") for row in ROWS)),
+    "a unit of one": lines(HEADER, "s,1,rad", *ROWS),
+    "names in a comment": lines("# t u th are logged", *CLEAN.splitlines()),
+    "inch marks": lines('"t","u","th","note"', '# see,"this', *(f'{row},5" disk' for row in ROWS)),
     "minus signs": CLEAN.replace("-", "−"),
 }
 
@@ -94,11 +103,15 @@ def test_scales_offsets_and_wrapping(tmp_path):
     assert_as_clean(read(tmp_path / "log.npz", time={"column": "ms", "scale": "ms"}, columns=columns))
 
 
-@pytest.mark.parametrize("form", ["2024-05-17T13:45:{:06.3f}Z", "2024-05-17 13:45:{:06.3f}", "13:45:{:06.3f}"])
+@pytest.mark.parametrize(
+    "form", ["2024-05-17T13:45:{:06.3f}Z", "2024-05-17 13:45:{:06.3f}", "17.05.2024 13:45:{:06.3f}", "13:45:{:06.3f}"]
+)
 def test_timestamps(tmp_path, form):
     rows = (form.format(index * DT) + "," + row.partition(",")[2] for index, row in enumerate(ROWS))
     (tmp_path / "log.csv").write_text(lines(HEADER, *rows))
     assert_as_clean(read(tmp_path / "log.csv"))
+    with pytest.raises(lmg.InputError, match=r"'t' rises by 0.025 a row"):
+        read(tmp_path / "log.csv", period=0.01)
 
 
 def test_thousands_are_told_from_decimals_or_asked_about(tmp_path):
@@ -129,6 +142,10 @@ BAD_TEXTS = {
     r"line 11: column 'u' holds 'high'": lines(HEADER, *ROWS[:9], "0.225,high,0", *ROWS[10:]),
     r"line 2: column 'u' holds '1_0'": lines(HEADER, "0,1_0,0", *ROWS[1:]),
     r"line 11: column 't' holds 'no'": lines(HEADER, *ROWS[:9], "no,no,no", *ROWS[10:]).replace("no,no,no", "no,0,0"),
+    r"line 11: column 't' holds '#DIV/0!'": lines(HEADER, *ROWS[:9], "#DIV/0!,0,0", *ROWS[10:]),
+    r"line 4: column 'th' holds 'ERR'": lines(HEADER, *["0,ERR,ERR"] * 5, *ROWS),
+    r"line 2: a quote is opened here": lines(HEADER + ",note", ROWS[0] + ',"oh', *(f"{row},x" for row in ROWS[1:])),
+    r"u is outside .* spans \[0, 255\]": csv_text({**COLUMNS, "u": 255 * (COLUMNS["u"] > 1.5)}),
     r"log.csv is empty$": "",
     r"log.csv is empty: there are no rows": HEADER + "\n",
     r"log.csv is empty": "\n\n",
@@ -136,7 +153,7 @@ BAD_TEXTS = {
     r"slower than the control period: it has a row every 0.05 s": lines(HEADER, *ROWS[::2]),
     r"the clock is too coarse": csv_text({**COLUMNS, "t": COLUMNS["t"].round(1)}),
     r"column 'th' is in degrees": lines(HEADER, "s,V,deg", *ROWS),
-    r"leaps .* \(degrees for radians\?\)": csv_text({**COLUMNS, "th": np.degrees(COLUMNS["th"])}),
+    r"leaps .* degrees for radians": csv_text({**COLUMNS, "th": np.degrees(COLUMNS["th"])}),
     r"u is outside its declared range \[-3, 3\]": csv_text({**COLUMNS, "u": 100 * COLUMNS["u"]}),
     r"omega, the rate of th, is outside": csv_text({**COLUMNS, "th": 50 * COLUMNS["t"]}),
     r"none of the log's 60 rows can be used \(60 with a missing value\)": csv_text({**COLUMNS, "u": [np.nan] * 60}),
@@ -152,6 +169,9 @@ def test_a_bad_file_is_named_with_its_cause(tmp_path, message, text):
 
 def test_a_stated_period_gives_way_to_no_other_clock(tmp_path):
     assert_as_clean(read(save(tmp_path / "ms.csv", {**COLUMNS, "t": 1000 * COLUMNS["t"]}), period=DT))
+    assert_as_clean(read(save(tmp_path / "coarse.csv", {**COLUMNS, "t": np.arange(60) // 8 / 5}), period=DT))
+    with pytest.raises(lmg.InputError, match=r"'t' rises by 1 a row"):
+        read(save(tmp_path / "khz.csv", {**COLUMNS, "t": np.arange(60)}), period=DT)
     with pytest.raises(lmg.InputError, match=r"'t' rises by 0.005 a row, but the stated period is 0.025"):
         read(save(tmp_path / "fast.csv", {**COLUMNS, "t": COLUMNS["t"] / 5}), period=DT)
 

@@ -60,6 +60,37 @@ def test_files_are_neither_joined_nor_held_out_whole(tmp_path):
     assert (fitted.file.bincount().tolist(), held_out.file.bincount().tolist()) == ([40, 41], [10, 39])
 
 
+def test_very_short_files_are_held_out_whole(tmp_path):
+    for number in range(10):
+        np.savez(tmp_path / f"{number}.npz", temperature=np.full(12, 20), heat=np.arange(12) % 2)
+    assert lmg.read_log(HEATER, tmp_path / "*", period=1).split()[1].file.tolist() == [8] * 12 + [9] * 12
+
+
+def test_a_glitch_is_cut_out(log_of):
+    columns = heater_log(lambda _, rng: rng.uniform(0, 0.6), 1000)
+    columns["temperature"][[100, 500]] = 3276.7, 0
+    log = log_of(HEATER, columns)
+    assert log.source.left_out == {"where a reading jumps": 4}
+    assert (log.transitions().next_state - log.transitions().state).abs().max() < 0.5
+
+
+def test_no_later_row_reaches_a_resampled_reading(log_of):
+    columns = disk_log(white_noise, 200, period=0.02)
+    later = {**columns, "th": columns["th"] + 0.1 * (columns["t"] > 2.03)}  # the row at 2.02 stands for 2.025
+    before, after = (log_of(DISK, each, time="t").readings for each in (columns, later))
+    assert (before == after)[:, 0].tolist() == [DT * (row + 1) < 2.03 for row in range(len(before))]
+
+
+@pytest.mark.parametrize("length", [6, 16])
+def test_short_stretches_do_not_hide_feedback(log_of, length):
+    columns = heater_log(thermostat(0.03, 0.5), 4000, gust=3)
+    log = log_of(HEATER, {**columns, "episode": np.arange(4000) // length})
+    data = log.transitions(check=False)
+    assert gain_of(lmg.dynamics.Linear(HEATER).fit(data), data, 1) < 0
+    with pytest.raises(lmg.InputError, match="does not show the effect"):
+        log.transitions()
+
+
 def test_a_mass_beside_a_lag_is_recovered_exactly(log_of):
     """p″ = 3u and c′ = u, under white noise. Any mismatch of the windows would show in the gains."""
     u = np.random.default_rng(0).uniform(-1, 1, 300)

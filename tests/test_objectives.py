@@ -31,3 +31,8 @@ def test_regions(region):
 def test_a_target_without_a_weight_is_a_mistake():
     with pytest.raises(InputError, match="names y, which has no weight"):
         Quadratic(SPACE, weight={"x": 1}, target={"y": 2})
+
+
+def test_a_target_outside_its_range_is_refused():
+    with pytest.raises(InputError, match=r"the target of x, 57, is outside its range"):
+        Quadratic(SPACE, {"x": 1}, {"x": 57})

@@ -20,13 +20,18 @@ _GROUPED = {
     for mark, other in (".,", ",.")
 }
 _GROUP_MARKS = {mark: str.maketrans("", "", f"{other}' \u00a0\u202f") for mark, other in (".,", ",.")}
+_DAY_FIRST = re.compile(r"^(\d\d)\.(\d\d)\.(\d{4})")
 _CLOCK_TIME = re.compile(r"(\d+):([0-5]\d):([0-5]\d(?:[.,]\d+)?)")
+
+
+def is_number(cell: str) -> bool:
+    return bool(_NUMBER.fullmatch(cell.strip()))
 
 
 def holds_text(cells: Iterable[str]) -> bool:
     """Whether these are names or units: none is a number, and not all are missing."""
     stripped = [cell.strip() for cell in cells]
-    numbers = any(_NUMBER.fullmatch(cell) or cell.lower().lstrip("+-") == "inf" for cell in stripped)
+    numbers = any(is_number(cell) or cell.lower().lstrip("+-") == "inf" for cell in stripped)
     return not numbers and any(cell.lower() not in _MISSING for cell in stripped)
 
 
@@ -42,11 +47,10 @@ class Cells:
     def numbers(self, wanted: Wanted) -> dict[str, Array]:
         found = {name: self._column(name) for name in wanted.numbers}
         if wanted.clock is not None:
-            is_stamped = ":" in "".join(self._columns[wanted.clock][:100])
-            found[wanted.clock] = (self._timestamps if is_stamped else self._column)(wanted.clock)
+            found[wanted.clock] = self._times(wanted.clock)
         for name in set(wanted.guesses) & set(self._columns):
             with suppress(InputError):
-                found[name] = self._column(name)
+                found[name] = self._times(name)
         return found
 
     def _column(self, name: str) -> Array:
@@ -71,18 +75,20 @@ class Cells:
     def _mark_of_file(self) -> str | None:
         return next(filter(None, map(_shown_mark, self._columns.values())), None)
 
-    def _timestamps(self, name: str) -> Array:
+    def _times(self, name: str) -> Array:
+        if ":" not in "".join(self._columns[name][:100]):
+            return self._column(name)
         origin: list[datetime] = []
 
         def seconds(cell: str) -> float:
             if clock := _CLOCK_TIME.fullmatch(cell):
                 return 3600 * int(clock[1]) + 60 * int(clock[2]) + float(clock[3].replace(",", "."))
-            moment = datetime.fromisoformat(cell)
+            moment = datetime.fromisoformat(_DAY_FIRST.sub(r"\3-\2-\1", cell))
             moment = moment.replace(tzinfo=moment.tzinfo or UTC)
             origin[:] = origin or [moment]  # seconds since 1970 would lose the microseconds
             return (moment - origin[0]).total_seconds()
 
-        return self._each(name, seconds, "a time such as 2024-05-17 13:45:00.025 or 13:45:00.025")
+        return self._each(name, seconds, "a time such as 2024-05-17 13:45:00.025; task.log.period needs none")
 
     def _each(self, name: str, parse: Callable[[str], float], expected: str) -> Array:
         values = []

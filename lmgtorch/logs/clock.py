@@ -10,7 +10,7 @@ from lmgtorch.errors import InputError
 from lmgtorch.logs.layout import Layout
 from lmgtorch.logs.table import Array, Table
 
-CLOCK_NAMES = ("time", "t", "timestamp", "time_s", "time_ms")
+CLOCK_NAMES = ("time", "t", "timestamp", "time_s", "time_ms", "time_us", "seconds", "millis", "micros", "ms")
 _PERIOD_TOLERANCE = 0.05
 # In the log's own periods: more than jitter makes, and less than one lost row does.
 _GAP = 1.7
@@ -23,27 +23,29 @@ def seconds(table: Table, layout: Layout) -> Array:
     assert layout.period is not None
     # Counting rows past a time column that says otherwise would give a wrong model without a sign.
     for name in CLOCK_NAMES:
-        if name in table.columns and name not in [column.name for column in layout.signals]:
-            steps = np.diff(table.columns[name])
-            if not (steps >= 0).sum() > 0.9 * len(steps) or not (steps > 0).any():
-                continue
-            step = _usual(steps)
-            for unit in (1, 1e-3, 1e-6, 1e-9):
-                if abs(step * unit / layout.period - 1) < _PERIOD_TOLERANCE:
-                    return table.columns[name] * unit
-            if step == 1:  # a counter
-                return table.columns[name] * layout.period
+        if name not in table.columns or name in [column.name for column in layout.signals]:
+            continue
+        steps = np.diff(table.columns[name])
+        if not (steps >= 0).sum() > 0.9 * len(steps) or (steps > 0).sum() < 2:
+            continue
+        # A clock that ticks once in many rows can confirm the period, but cannot place a row.
+        is_coarse = (steps == 0).mean() > _MOST_REPEATS
+        step = _usual(steps) / (np.diff(np.flatnonzero(steps > 0)).mean() if is_coarse else 1)
+        units = [unit for unit in (1, 1e-3, 1e-6, 1e-9) if abs(step * unit / layout.period - 1) < _PERIOD_TOLERANCE]
+        if not units:
             raise InputError(
                 f"{table.path}: column {name!r} rises by {step:.4g} a row, but the stated period is "
-                f"{layout.period:g} s; name it as task.log.time, or rename it if it is no time"
+                f"{layout.period:g} s; name it as task.log.time, with its scale, or correct task.log.period"
             )
+        if not is_coarse:
+            return table.columns[name] * units[0]
     return layout.period * np.arange(len(table.starts), dtype=np.float64)
 
 
 def stretches(
-    table: Table, time: Array, complete: NDArray[np.bool_], dt: float, left_out: Counter[str]
+    table: Table, time: Array, complete: NDArray[np.bool_], jumps: NDArray[np.bool_], dt: float, left_out: Counter[str]
 ) -> Iterator[NDArray[np.intp]]:
-    """The rows of each run that has no new episode, no gap in time and no missing value within it."""
+    """The rows of each run that has no new episode, no gap in time, no jump and no missing value within it."""
     timed, episode = np.flatnonzero(np.isfinite(time)), table.starts.cumsum()
     steps = np.where(np.diff(episode[timed]) == 0, np.diff(time[timed]), np.nan)
     if len(backwards := np.flatnonzero(steps < 0)):
@@ -65,8 +67,10 @@ def stretches(
             "Log faster or raise task.dt; if its time is not in seconds, give task.log.time a scale"
         )
     complete = complete & np.isfinite(time)
-    rows = np.setdiff1d(np.flatnonzero(complete), repeats, assume_unique=True)
     left_out["with a missing value"] += int((~complete).sum())
+    left_out["where a reading jumps"] += int((complete & jumps).sum())
+    complete &= ~jumps
+    rows = np.setdiff1d(np.flatnonzero(complete), repeats, assume_unique=True)
     left_out["with a repeated time"] += int(complete.sum()) - len(rows)
     # A fast log may stall for half a control period, since the filter spans a whole one.
     gaps = np.diff(time[rows]) > max(_GAP * period, dt / 2)

@@ -39,8 +39,8 @@ _LAGS = (0, 1, 2, -1)
 # A lag is reported if it takes this share off the error.
 _CLEAR_IMPROVEMENT = 0.2
 _DITHER = (
-    "Record it again with dither: add random steps of 10 to 30% of the action's range, each held for a few periods, "
-    "and log the sum that reaches the actuator"
+    "Record it again with dither, or with more of it: add random steps of up to a fifth of the action's range either "
+    "way, each held for a few periods, and log the sum that reaches the actuator"
 )
 _IF_OPEN_LOOP = "if the actions did not depend on the readings, set task.log.open_loop=true"
 
@@ -98,7 +98,7 @@ def lag_advice(lag: int, dt: float) -> str:
     return (
         f"The response fits best with the actions {abs(lag) * dt:g} s {'later' if lag > 0 else 'earlier'}. If that "
         f"is the logger's doing, add {lag * dt:g} to task.log.delay"
-        + "; if it is the rig's, the controller does not plan for it"
+        + ". If it is the rig's, a state may be missing, such as a rate; the controller plans for no delay"
         * (lag > 0)
     )
 
@@ -129,8 +129,12 @@ def _failed_test(series: Series, near: _Design, far: _Design, action: int, open_
             f"must agree within a factor of {_AGREEMENT}. Feedback does that, and so does a system that settles "
             f"within a period; {_IF_OPEN_LOOP}"
         )
-    if _follows_readings(series, action):
-        value, error, *_ = _gain(_design(series, 1, history=_HISTORY), action, feature)
+    # Short stretches show less of the past.
+    memory = next(
+        (lags for lags in range(_OWN_HISTORY, 2, -1) if 4 * len(series.rows(-lags, 2)) > len(series.stretch)), 2
+    )
+    if _follows_readings(series, action, memory):
+        value, error, *_ = _gain(_design(series, 1, history=min(_HISTORY, memory)), action, feature)
         fresh, margin = float(value[reading]), _STANDARD_ERRORS * float(error[reading])
         if not (abs(fresh) >= margin and 1 / _HISTORY_AGREEMENT <= fresh / one <= _HISTORY_AGREEMENT):
             return (
@@ -140,12 +144,10 @@ def _failed_test(series: Series, near: _Design, far: _Design, action: int, open_
     return None
 
 
-def _follows_readings(series: Series, action: int) -> bool:
+def _follows_readings(series: Series, action: int, memory: int) -> bool:
     """Granger's test."""
-    rows = _thinned(series.rows(-_OWN_HISTORY, 0))
-    if len(rows) < 10 * _BLOCKS:
-        return False  # the stretches are too short to tell
-    own, seen = _past(series.actions, rows, 1, _OWN_HISTORY), _past(series.readings, rows, 0, _HISTORY)
+    rows = _thinned(series.rows(-memory, 0))
+    own, seen = _past(series.actions, rows, 1, memory), _past(series.readings, rows, 0, min(_HISTORY, memory))
     known, target = torch.cat([own.new_ones(len(rows), 1), own], dim=1), series.actions[rows, action, None]
     return bool(
         _unexplained(target, torch.cat([known, seen], dim=1)) < (1 - _FEEDBACK) * _unexplained(target, known) - 1e-6

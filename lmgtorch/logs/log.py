@@ -22,6 +22,7 @@ from lmgtorch.logs.series import Series
 from lmgtorch.task import System
 
 HELD_OUT = 0.2
+_SHORTEST_TAIL = 12
 
 
 class Source(NamedTuple):
@@ -61,12 +62,15 @@ class Log:
         """The start of each file, for fitting, and its end, to be held out."""
         if not 0 < checks.finite("data.held_out", held_out) <= 0.5:
             raise InputError(f"data.held_out is a share of each file, above 0 and at most 0.5, not {held_out:g}")
-        lengths = self.file.bincount()
+        # Files too short to predict anything from their ends are held out whole.
+        tails_suffice = held_out * len(self) >= _SHORTEST_TAIL * len(self.file.unique())
+        file = self.file * tails_suffice
+        lengths = file.bincount()
         firsts, rows = lengths.cumsum(0) - lengths, torch.arange(len(self))
         # A log may end with its actuator off, and that end alone would test nothing.
         acts = (self.actions != self.actions.roll(1, 0)).any(-1)
-        active = firsts.scatter_reduce(0, self.file[acts], rows[acts] + 1, "amax") - firsts
-        is_late = rows >= (firsts + ((1 - held_out) * active.double()).round())[self.file]
+        active = firsts.scatter_reduce(0, file[acts], rows[acts] + 1, "amax") - firsts
+        is_late = rows >= (firsts + ((1 - held_out) * active.double()).round())[file]
         return self._part(~is_late), self._part(is_late)
 
     def transitions(self, *, check: bool = True) -> Transitions:

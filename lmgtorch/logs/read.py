@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from lmgtorch.errors import FileError, InputError
 from lmgtorch.logs.arrays import read_mat, read_npz
@@ -26,7 +27,10 @@ Paths = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 
 _DEGREES = ("deg", "degree", "degrees", "°")
 _MOST_LEAPS = 0.05
-_UNITS_ADVICE = "check its unit (degrees for radians?) and set its scale in task.log.columns"
+# In times the 95th percentile of a reading's steps, and in widths of its range.
+_JUMP, _SMALLEST_JUMP = 10, 0.05
+_MOST_FAR_OUTSIDE = 0.05
+_UNITS_ADVICE = "check its unit (such as degrees for radians) and set its scale in task.log.columns"
 
 
 def read_log(task: System, path: Paths, **layout: Any) -> Log:
@@ -103,7 +107,8 @@ def _table(file: Path, layout: Layout) -> Table:
 def _resampled(table: Table, signals: Array, layout: Layout, left_out: Counter[str]) -> Iterator[Samples]:
     system, time = layout.system, seconds(table, layout)
     measured, angles = len(system.measured), system.measured.angles
-    pieces = list(stretches(table, time, np.asarray(np.isfinite(signals).all(1)), system.dt, left_out))
+    complete, jumps = np.asarray(np.isfinite(signals).all(1)), _jumps(system.measured, signals[:, :measured])
+    pieces = list(stretches(table, time, complete, jumps & ~table.starts, system.dt, left_out))
     for index in angles:
         _require_radians(table, layout, index, [signals[rows, index] for rows in pieces])
     for rows in pieces:
@@ -114,6 +119,16 @@ def _resampled(table: Table, signals: Array, layout: Layout, left_out: Counter[s
             yield samples
         else:
             left_out["in stretches too short to use"] += len(rows)
+
+
+def _jumps(space: Space, readings: Array) -> NDArray[np.bool_]:
+    """The rows at which a reading moves far further than it otherwise does: a glitch, a reset, a counter's overflow."""
+    steps = space.wrap(torch.from_numpy(readings).diff(dim=0)).abs().numpy()
+    jumps = np.zeros(len(readings), dtype=np.bool_)
+    for axis, column in zip(space.axes, steps.T, strict=True):
+        if len(moves := column[np.isfinite(column) & (column > 0)]):
+            jumps[1:] |= column > max(_JUMP * np.quantile(moves, 0.95), _SMALLEST_JUMP * (axis.high - axis.low))
+    return jumps
 
 
 def _require_radians(table: Table, layout: Layout, index: int, pieces: list[Array]) -> None:
@@ -131,9 +146,10 @@ def _require_radians(table: Table, layout: Layout, index: int, pieces: list[Arra
 
 def _require_inside(space: Space, values: torch.Tensor) -> None:
     for name, axis, column in zip(space.names, space.axes, values.T, strict=True):
-        slack = 0.01 * (axis.high - axis.low)  # an action at its limit may be logged just past it
-        outside = float(((column < axis.low - slack) | (column > axis.high + slack)).double().mean())
-        if outside > 0.5:
+        widths_past = (column - column.clamp(axis.low, axis.high)).abs() / (axis.high - axis.low)
+        # An action at its limit may be logged just past it. One that is mostly 0 is so in any unit.
+        outside, far_outside = (float((widths_past > widths).double().mean()) for widths in (0.01, 5))
+        if outside > 0.5 or far_outside > _MOST_FAR_OUTSIDE:
             derived = f", the rate of {axis.rate_of}," if isinstance(axis, Range) and axis.rate_of else ""
             raise InputError(
                 f"{name}{derived} is outside its declared range [{axis.low:g}, {axis.high:g}] in {outside:.0%} of the "

@@ -18,7 +18,7 @@ class Samples(NamedTuple):
     """One row a period. The action is held from its row to the next."""
 
     readings: Array
-    """What a sensor would read at that instant."""
+    """The nearest row's, carried to that instant. No later row bears on them."""
     smoothed: Array
     """The same with the filter, which looks half a period ahead."""
     actions: Array
@@ -38,10 +38,17 @@ def resample(time: Array, readings: Array, actions: Array, dt: float, delay: flo
     centre, usual = readings.mean(0), actions.mean(0)
     pushed = np.cumsum(np.diff(time, prepend=0)[:, None] * np.roll(actions - usual, 1, axis=0), axis=0)
     return Samples(
-        np.column_stack([np.interp(grid, time, column) for column in readings.T]),
+        _sampled(time, readings, grid, dt),
         centre + np.diff(_integral(time, readings - centre, edges[:-1]), axis=0) / dt,
         usual + np.diff(_integral(time, pushed, edges - delay), n=2, axis=0) / dt**2,
     )
+
+
+def _sampled(time: Array, readings: Array, grid: Array, dt: float) -> Array:
+    nearest = np.searchsorted((time[1:] + time[:-1]) / 2, grid)
+    earlier = (np.searchsorted(time, time[nearest] - dt / 4) - 1).clip(min=0)
+    onward = (grid - time[nearest]) / (time[nearest] - time[earlier]).clip(min=dt / 4)
+    return np.asarray(readings[nearest] + onward[:, None] * (readings[nearest] - readings[earlier]))
 
 
 def _integral(time: Array, values: Array, ends: Array) -> Array:

@@ -1,12 +1,14 @@
 """What a run from a log does that one from a plant does not: hold out, validate, and stand in for the plant."""
 
+import torch
 from torch import Tensor
 
 from lmgtorch import dynamics, seeds
 from lmgtorch.control.controller import Controller
-from lmgtorch.dynamics.frozen import Model
+from lmgtorch.dynamics.frozen import FrozenModel, Model
 from lmgtorch.errors import InputError
-from lmgtorch.evaluation.prediction import predict
+from lmgtorch.evaluation.prediction import HORIZON, predict, predict_with
+from lmgtorch.hardware import CPU
 from lmgtorch.logs.excitation import action_lag, lag_advice, require_excitation
 from lmgtorch.logs.layout import Layout
 from lmgtorch.logs.read import Paths, read
@@ -17,6 +19,7 @@ from lmgtorch.report.validation import predicted_and_measured
 
 # A model whose long forecasts keep this share of the error of assuming no change has learned little.
 _POOR_FORECAST = 0.7
+_POOR_STAND_IN = 2
 _MOST_STARTS = 1000
 
 
@@ -24,14 +27,18 @@ class Logged:
     def __init__(self, path: Paths, layout: Layout, held_out: float, findings: Findings) -> None:
         log, self._findings = read(path, layout), findings
         fitted, self._held_out = log.split(held_out)
+        self._fitted = fitted
         self.data, self.noise = fitted.transitions(), fitted.sensor_noise()
         self._unseen = self._held_out.transitions(check=False)
+        if not len(self._unseen):
+            raise InputError("too little data: the held-out end of the log has no transition; raise data.held_out")
         files, rows, left_out, _ = log.source
         stretches = len(log.stretch.unique_consecutive())
         findings.facts["log"] = (
             f"{rows:,} rows in {files[0] if len(files) == 1 else f'{len(files)} files'}"
             + "".join(f"; {count:,} left out {reason}" for reason, count in left_out.items())
-            + f"; {len(log):,} control periods in {stretches:,} unbroken stretch{'es' * (stretches > 1)}, "
+            + f"; {len(log):,} control periods ({len(log) * layout.system.dt:,.0f} s) "
+            + f"in {stretches:,} unbroken stretch{'es' * (stretches > 1)}, "
             + f"of which {len(self._held_out):,} are held out"
         )
         findings.metrics["log"] = {
@@ -57,7 +64,8 @@ class Logged:
 
         self._findings.facts["validation"] = (
             f"RMSE on the held-out log, from past readings alone: {listed(rmse[0])} after 1 step; "
-            f"{listed(rmse[-1])} after {len(rmse)}"
+            f"{listed(rmse[-1])} after {len(rmse)}. "
+            f"Sensor noise: about {listed(torch.tensor([*self.noise.values()]))}"
         )
         self._findings.metrics["validation"] = {
             key: dict(zip(names, errors.T.tolist(), strict=True))
@@ -68,7 +76,8 @@ class Logged:
             if error > _POOR_FORECAST * of_no_change > 0:
                 self._findings.warnings.append(
                     f"Over {len(rmse)} steps the model predicts {name} little better than assuming no change (RMSE "
-                    f"{error:.3g} against {of_no_change:.3g}). A state may be missing, or the log too noisy."
+                    f"{error:.3g} against {of_no_change:.3g}). A state may be missing. "
+                    "Or noise may hide what changes in one period, which a longer dt cures."
                 )
 
     def stand_in(self, solved: Model, seed: int) -> StandIn:
@@ -88,6 +97,16 @@ class Logged:
             self._findings.warnings.append(
                 "The held-out end of the log is too short or too calm to show the actions' effect on its own, so the "
                 "prediction is weak evidence either way."
+            )
+        # The rows that the solved model was fitted to are new to this one.
+        theirs, ours = (
+            predict_with(each, [0.0] * len(system.sensing.rates), self._fitted, HORIZON).rmse[-1]
+            for each in (model, FrozenModel(solved, system, CPU))
+        )
+        if (worse := float((theirs / ours).nan_to_num(1).max())) > _POOR_STAND_IN:
+            self._findings.warnings.append(
+                f"The second model forecasts the rest of the log with {worse:.2g} times the error of the solved one, "
+                "so a poor predicted result may be its fault, and not the controller's. A longer log would tell."
             )
         starts = self._unseen.state[:: len(self._unseen) // _MOST_STARTS + 1]
         return StandIn(model, starts, system.state.vector("the noise", self.noise, others=0))

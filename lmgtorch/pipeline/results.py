@@ -22,7 +22,8 @@ from lmgtorch.storage import write_json
 
 _PREDICTION = (
     "These results are a prediction, not a test. The task has no plant, so the controller ran on another model, "
-    "fitted only to the held-out end of the log. What the log does not show, both models may miss."
+    "fitted only to the held-out end of the log. What the log does not show, both models may miss, and both "
+    "smooth over stiction and backlash."
 )
 
 

@@ -22,9 +22,11 @@ class StandIn(Simulator):
         noise: Float[Tensor, " state"],
     ) -> None:
         self.model, self.starts, self.noise = model, starts, noise
+        self.gain = 1.0
+        """Multiplies the action. It is the one parameter to vary."""
 
     def dynamics(self, x: Tensor, u: Tensor) -> Tensor:
-        return self.model(x, u)
+        return self.model(x, self.gain * u)
 
     def start(self, episodes: int, generator: torch.Generator) -> Tensor:
         return self.starts[torch.randint(len(self.starts), (episodes,), generator=generator)]

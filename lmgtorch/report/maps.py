@@ -45,7 +45,7 @@ def value_and_policy(task: Task, controller: Controller, trajectory: Trajectory)
     v = controller.value(x)
     # Penalties and states with no way back would use up the whole scale.
     ceiling = 2 * float(v.masked_fill(forbidden, np.nan).nanmedian())
-    draw(axes, v, "v", "viridis", Normalize(vmax=ceiling if 0 < 5 * ceiling < v.max() else None))
+    draw(axes, v, "value", "viridis", Normalize(vmax=ceiling if 0 < 5 * ceiling < v.max() else None))
     pictures = [picture("controller/value", f"Value: the cost to go{held}.{legend}", value)]
     for name, axis, action in zip(task.action.names, task.action.axes, controller(x).T, strict=True):
         policy, (axes,) = panels(1, width=5.5, height=4.2)
