@@ -12,8 +12,6 @@ import torch
 from measure import ROOT, Run, command, print_machine, print_table, seeds_asked_for
 from torch import nn
 
-import lmgtorch as lmg
-
 OWN = f"--config-dir={ROOT / 'examples'}"
 # Name, overrides, and the metric to show.
 CASES = [
@@ -41,7 +39,7 @@ def result_row(name: str, metric: str, runs: Sequence[Run]) -> list[str]:
 
 def step_row(name: str, run: Run) -> list[str]:
     """Taken in turns with a peer: the 256 × 256 policy network that model-free methods use."""
-    controller = lmg.load(run.folder)
+    controller = run.controller()
     sizes = len(controller.state), len(controller.action)
     network = nn.Sequential(
         nn.Linear(sizes[0], 256), nn.ReLU(), nn.Linear(256, 256), nn.ReLU(), nn.Linear(256, sizes[1]), nn.Tanh()

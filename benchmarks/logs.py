@@ -82,11 +82,12 @@ def growth_rows(scratch: Path) -> Iterator[list[str]]:
 
 
 def step_rows(scratch: Path) -> list[list[str]]:
-    folder = command("train.py", scratch, "task=disk", "export=[onnx,c]").folder
+    run = command("train.py", scratch, "task=disk", "export=[onnx,c]")
+    folder = run.folder
     (folder / "timer.c").write_text(TIMER)
     subprocess.run(["cc", "-O2", "timer.c", "controller.c", "-lm", "-o", "timer"], cwd=folder, check=True)
     table, energy = map(float, subprocess.check_output(folder / "timer").split())
-    session, feedback = onnxruntime.InferenceSession(folder / "controller.onnx"), lmg.load(folder).start()
+    session, feedback = onnxruntime.InferenceSession(folder / "controller.onnx"), run.controller().start()
     state = np.ones((1, 2), dtype=np.float32)
     calls = (lambda: session.run(None, {"state": state}), lambda: feedback(state[0, :1]))
     onnx, eager = (1000 * min(timeit.repeat(call, number=1000, repeat=3)) for call in calls)

@@ -14,6 +14,8 @@ from typing import Any, NamedTuple
 
 import torch
 
+import lmgtorch as lmg
+
 ROOT = Path(__file__).parents[1]
 SHARED = ROOT.parent / "shared" / "data"
 
@@ -23,6 +25,11 @@ class Run(NamedTuple):
     seconds: float
     gigabytes: float
     metrics: dict[str, Any]
+
+    def controller(self) -> lmg.Controller:
+        loaded = lmg.load(self.folder)
+        assert isinstance(loaded, lmg.Controller)
+        return loaded
 
 
 def command(script: str, scratch: Path, *overrides: str) -> Run:

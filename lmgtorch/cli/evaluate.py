@@ -9,11 +9,11 @@ from omegaconf import DictConfig
 from lmgtorch.cli.job import run_job
 from lmgtorch.cli.messages import with_plain_errors
 from lmgtorch.cli.own_configs import own_folders
-from lmgtorch.pipeline.evaluation import evaluate_run
+from lmgtorch.pipeline.kinds import evaluate
 
 
 def job(config: DictConfig) -> None:
-    run_job(config, "evaluation", partial(evaluate_run, own_folders=own_folders(HydraConfig.get())))
+    run_job(config, "evaluation", partial(evaluate, own_folders=own_folders(HydraConfig.get())))
 
 
 main = with_plain_errors(hydra.main(config_path="pkg://lmgtorch.conf", config_name="evaluate", version_base="1.3")(job))

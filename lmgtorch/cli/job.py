@@ -18,6 +18,7 @@ from lmgtorch import checks
 from lmgtorch.cli.messages import print_error
 from lmgtorch.cli.own_configs import own_folders, require_none_hidden
 from lmgtorch.errors import InputError, LmgError
+from lmgtorch.pipeline.kinds import applicable
 from lmgtorch.pipeline.results import Ending
 from lmgtorch.pipeline.settings import Settings
 from lmgtorch.report.progress import Progress
@@ -42,8 +43,8 @@ def run_job(config: DictConfig, kind: Kind, work: Work) -> None:
         )
         with folder.writing() as destination:
             require_none_hidden(hydra)
-            _require_one_source_of_data(config, hydra.overrides.task)
-            settings, code_folders = _plain_settings(config), own_folders(hydra)
+            overridden = [override.lstrip("+").partition("=")[0] for override in hydra.overrides.task]
+            settings, code_folders = applicable(_plain_settings(config), overridden), own_folders(hydra)
             sys.path[:0] = code_folders
             folder.record.update(config=settings, code_folders=code_folders, seconds=progress.seconds)
             summary, failures = work(settings, destination, progress)
@@ -66,15 +67,6 @@ def _fail(error: object, sweep: Path | None) -> None:
         sys.exit(1)
     # Exiting would abort the other jobs, so the sweep reports the failure at its end.
     (sweep / f"{FAILURE_PREFIX}{HydraConfig.get().job.num}").touch()
-
-
-def _require_one_source_of_data(config: DictConfig, overrides: list[str]) -> None:
-    """The keys of both have defaults, so only the overrides tell what the user asked for."""
-    from_log = OmegaConf.select(config, "data.path", throw_on_resolution_failure=False) is not None
-    unused = ("data.steps", "data.rounds", "data.episode_steps") if from_log else ("data.held_out",)
-    for key in (override.lstrip("+").partition("=")[0] for override in overrides):
-        if key in unused:
-            raise InputError(f"{key} does not apply {'with' if from_log else 'without'} data.path")
 
 
 def _plain_settings(config: DictConfig) -> dict[str, Any]:

@@ -5,7 +5,7 @@ from omegaconf import DictConfig
 
 from lmgtorch.cli.job import run_job
 from lmgtorch.cli.messages import with_plain_errors
-from lmgtorch.pipeline.training import train
+from lmgtorch.pipeline.kinds import train
 
 
 def job(config: DictConfig) -> None:

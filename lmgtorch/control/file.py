@@ -15,7 +15,7 @@ from lmgtorch.basis.multilinear import Multilinear
 from lmgtorch.basis.paper import PaperBasis
 from lmgtorch.basis.rbf import RBF
 from lmgtorch.basis.spline import Spline
-from lmgtorch.control.archive import read_archive, write_archive
+from lmgtorch.control.archive import write_archive
 from lmgtorch.control.baseline import Baseline
 from lmgtorch.control.bounded import BoundedBaseline
 from lmgtorch.control.controller import Controller, Diagnostics
@@ -38,6 +38,7 @@ _PROBES = 64
 def write_controller(controller: Controller, path: str | os.PathLike[str]) -> None:
     system, model = controller.system, controller.model.inner
     document = {
+        "kind": "continuous",
         "state": system.state.describe(),
         "action": system.action.describe(),
         "dt": system.dt,
@@ -63,8 +64,9 @@ def write_controller(controller: Controller, path: str | os.PathLike[str]) -> No
     write_archive(Path(path).expanduser(), document, tensors)
 
 
-def read_controller(path: Path, model: Model | None) -> Controller:
-    document, tensors = read_archive(path)
+def controller_from(
+    path: Path, document: dict[str, Any], tensors: dict[str, Tensor], model: Model | None
+) -> Controller:
     try:
         system = System(
             state=Space.from_description(document["state"]),

@@ -61,6 +61,7 @@ def _setup(
     trial: Settings | None = None,
     log: Settings | None = None,
     name: str | None = None,
+    kind: str = "continuous",
     action_cost: Settings | None = None,
     goal: Settings | None = None,
     forbidden: Settings | None = None,

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from lmgtorch import checks
+from lmgtorch.control.controller import Controller
 from lmgtorch.data.transitions import Transitions
 from lmgtorch.errors import FileError, InputError
 from lmgtorch.pipeline import build
@@ -20,11 +21,11 @@ from lmgtorch.report.progress import Progress
 from lmgtorch.report.tables import controller_facts
 from lmgtorch.runs.folder import DATA, STAND_IN
 from lmgtorch.runs.stand_in_file import read_stand_in
-from lmgtorch.runs.stored import finished_record, load
+from lmgtorch.runs.stored import load
 
 
 @dataclasses.dataclass
-class _Request:
+class Request:
     run: str | None
     vary: Settings | None
     episodes: int | None
@@ -34,16 +35,20 @@ class _Request:
     table_resolution: int | Sequence[int] | None
 
 
-def evaluate_run(settings: Settings, folder: Path, progress: Progress, own_folders: Sequence[str] = ()) -> Ending:
-    """Write an evaluation's files into `folder`."""
-    request = call("config", _Request, settings)
-    if request.run is None:
+def request(settings: Settings) -> Request:
+    asked = call("config", Request, settings)
+    if asked.run is None:
         raise InputError("name the run to evaluate: run=DIR")
-    run = Path(str(request.run)).expanduser()
-    record = finished_record(run)
+    return asked
+
+
+def evaluate(
+    run: Path, record: dict[str, Any], settings: Settings, folder: Path, progress: Progress, own_folders: Sequence[str]
+) -> Ending:
+    asked = request(settings)
     trained, uses_own_code = (
         record["config"],
-        _allow_own_code(run, record, checks.flag("trust", request.trust), own_folders),
+        _allow_own_code(run, record, checks.flag("trust", asked.trust), own_folders),
     )
     seed = trained.get("seed", 0)
     try:
@@ -51,19 +56,21 @@ def evaluate_run(settings: Settings, folder: Path, progress: Progress, own_folde
         model = build.model(trained.get("model"), setup, seed)[0] if uses_own_code else None
     except InputError as error:
         raise FileError(f"cannot rebuild the task in {run / 'run.json'}: {error}") from error
-    exports = Exports(request.export, request.table_resolution, setup.task.state)
+    exports = Exports(asked.export, asked.table_resolution, setup.task.state)
     if setup.plant is None:
         setup = setup._replace(plant=read_stand_in(run / STAND_IN, setup.task))
     controller = load(run, model=model)
+    if not isinstance(controller, Controller):
+        raise FileError(f"the controller in {run} is not the one that its run.json describes")
     findings = Findings({"run": str(run), **controller_facts(controller)})
     data = Transitions.load(run / DATA) if (run / DATA).exists() else None
 
-    if request.episodes is not None:
-        setup.trial.episodes = checks.whole("episodes", request.episodes, least=1)
-    if request.seed is not None:
-        seed = checks.whole("seed", request.seed, least=0)
+    if asked.episodes is not None:
+        setup.trial.episodes = checks.whole("episodes", asked.episodes, least=1)
+    if asked.seed is not None:
+        seed = checks.whole("seed", asked.seed, least=0)
         setup.trial.seed = None if setup.trial.seed is None else seed
-    outcomes = try_on_plant(controller, setup, request.vary, seed, progress)
+    outcomes = try_on_plant(controller, setup, asked.vary, seed, progress)
     exports.write(controller, setup, seed, folder, findings, progress)
     with closing(Board(folder)) as board, progress.stage("report", "Writing the report"):
         title, shown = f"Evaluation on {setup.name}", {**trained, "evaluation": settings}

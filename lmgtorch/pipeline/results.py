@@ -13,10 +13,10 @@ from lmgtorch.pipeline.settings import Settings
 from lmgtorch.plants.stand_in import StandIn
 from lmgtorch.report import curves, maps
 from lmgtorch.report.board import Board
-from lmgtorch.report.findings import Findings
+from lmgtorch.report.findings import Findings, Results
 from lmgtorch.report.page import write_page
 from lmgtorch.report.progress import Progress
-from lmgtorch.report.tables import coverage_warnings, summary
+from lmgtorch.report.tables import coverage_warnings, outcome_results, summary
 from lmgtorch.runs.folder import METRICS, REPORT
 from lmgtorch.storage import write_json
 
@@ -58,12 +58,14 @@ def publish(
     title: str,
     settings: Settings,
 ) -> Ending:
-    """Write the metrics, the page and the same pictures to TensorBoard."""
+    """`present` for a continuous task."""
     visited = visited_states([trajectory for outcome in outcomes for trajectory in outcome.trajectories])
     covered, is_prediction = coverage(setup.task.state, visited, data), isinstance(setup.plant, StandIn)
-    metrics = {"evaluation": [outcome.describe() for outcome in outcomes], "is_prediction": is_prediction}
-    write_json(folder / METRICS, {**findings.metrics, **metrics, "coverage": covered._asdict()})
-
+    findings.metrics |= {
+        "evaluation": [outcome.describe() for outcome in outcomes],
+        "is_prediction": is_prediction,
+        "coverage": covered._asdict(),
+    }
     sections = {
         "As the plant changes": [curves.metrics(outcomes)] if len(outcomes) > 1 else [],
         "Validation": [],
@@ -72,19 +74,16 @@ def publish(
         "Data": [] if data is None else [maps.data_and_visits(setup.task.state, data, visited)],
         **findings.sections,
     }
-    sections = {heading: pictures for heading, pictures in sections.items() if pictures}
-    board.results(settings, outcomes, [picture for pictures in sections.values() for picture in pictures])
-    from_log = settings.get("data", {}).get("path") is not None
-    warnings = [*[_PREDICTION] * is_prediction, *findings.warnings, *coverage_warnings(covered, from_log=from_log)]
+    findings.sections = {heading: pictures for heading, pictures in sections.items() if pictures}
+    leaving = coverage_warnings(covered, from_log=settings.get("data", {}).get("path") is not None)
+    findings.warnings = [*[_PREDICTION] * is_prediction, *findings.warnings, *leaving]
     heading = "Predicted results, on a model" if is_prediction else "Results on the plant"
-    write_page(
-        folder / REPORT,
-        title=title,
-        facts=findings.facts,
-        warnings=[*(f"Error: {failure}." for failure in findings.failures), *warnings],
-        outcomes=outcomes,
-        heading=heading,
-        sections=sections,
-        settings=settings,
-    )
-    return Ending(summary(title, findings.facts, heading, outcomes, warnings), findings.failures)
+    return present(folder, board, title, findings, outcome_results(heading, outcomes), settings)
+
+
+def present(folder: Path, board: Board, title: str, findings: Findings, results: Results, settings: Settings) -> Ending:
+    """Write the metrics, the page and the same pictures to TensorBoard."""
+    write_json(folder / METRICS, findings.metrics)
+    board.results(settings, results.figures, [picture for shown in findings.sections.values() for picture in shown])
+    write_page(folder / REPORT, title, findings, results, settings)
+    return Ending(summary(title, findings, results), findings.failures)

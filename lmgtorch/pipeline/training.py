@@ -7,7 +7,6 @@ from pathlib import Path
 
 from lmgtorch import checks, hardware
 from lmgtorch.control.controller import Controller
-from lmgtorch.control.file import read_controller
 from lmgtorch.dynamics.frozen import Model
 from lmgtorch.errors import InputError
 from lmgtorch.game import Game
@@ -23,6 +22,7 @@ from lmgtorch.report.progress import Progress
 from lmgtorch.report.tables import controller_facts
 from lmgtorch.runs.folder import CONTROLLER, DATA, STAND_IN
 from lmgtorch.runs.stand_in_file import write_stand_in
+from lmgtorch.runs.stored import load
 from lmgtorch.solver.solution import SolverStep
 from lmgtorch.solver.solve import MAX_STEPS, plan, solve
 
@@ -98,14 +98,13 @@ class _Training:
         """A user's model may keep what it learned where no file can hold it. Find that out now, not on the rig."""
         controller.save(path)
         try:
-            read_controller(path, self.modelling.unfitted)
+            load(path, model=self.modelling.unfitted)
         except InputError as error:
             path.unlink()
             raise InputError(f"a controller on {self.modelling.name} could not be loaded again: {error}") from error
 
 
 def train(settings: Settings, folder: Path, progress: Progress) -> Ending:
-    """Write a run's files into `folder`."""
     run, findings = call("config", _Training, settings), Findings()
     with closing(Board(folder)) as board:
         model, data, logged = run.modelling.run(run.alpha, run.temperature, findings, board, progress)

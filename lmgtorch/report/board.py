@@ -9,7 +9,6 @@ from matplotlib.image import imread
 from torch.utils.tensorboard import SummaryWriter
 
 from lmgtorch.dynamics import FitStep
-from lmgtorch.evaluation.evaluate import Outcome
 from lmgtorch.report.canvas import Picture
 from lmgtorch.solver.solution import SolverStep
 
@@ -29,14 +28,13 @@ class Board:
     def solver_step(self, step: SolverStep) -> None:
         self._writer.add_scalar("solver/residual", step.residual, step.step)
 
-    def results(self, settings: Mapping[str, object], outcomes: Sequence[Outcome], pictures: Iterable[Picture]) -> None:
+    def results(
+        self, settings: Mapping[str, object], figures: Sequence[Mapping[str, float]], pictures: Iterable[Picture]
+    ) -> None:
         """The pictures, the hyperparameters, and the metrics with one step for each plant in turn."""
         for picture in pictures:
             self._writer.add_image(picture.tag, imread(io.BytesIO(picture.png))[..., :3], 0, dataformats="HWC")
-        first, *others = (
-            {f"evaluation/{name}": estimate.mean for name, (_, estimate, _) in outcome.metrics().items() if estimate}
-            for outcome in outcomes
-        )
+        first, *others = ({f"evaluation/{name}": figure for name, figure in row.items()} for row in figures)
         # "." keeps them in this run; the default makes a stray sub-run.
         self._writer.add_hparams(dict(_flatten(settings)), first, run_name=".", global_step=0)
         for step, means in enumerate(others, start=1):

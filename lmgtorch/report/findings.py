@@ -1,8 +1,18 @@
 """What the steps of a run have to tell, gathered for its summary, its page and its metrics."""
 
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from lmgtorch.report.canvas import Picture
+
+
+class Results(NamedTuple):
+    heading: str
+    table: list[list[str]]
+    """A header, then a row for each plant."""
+    note: str
+    figures: list[dict[str, float]]
+    """The same as numbers, by name."""
 
 
 @dataclass

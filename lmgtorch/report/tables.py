@@ -1,10 +1,11 @@
 """Results as text, for the page and for the terminal."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from lmgtorch.control.controller import Controller
 from lmgtorch.evaluation.coverage import REACH, Coverage
 from lmgtorch.evaluation.evaluate import Metric, Outcome
+from lmgtorch.report.findings import Findings, Results
 
 Table = list[list[str]]
 
@@ -12,14 +13,20 @@ _WORTH_A_WARNING = 0.01
 _TERMINAL_WIDTH = 120
 
 
-def outcome_table(outcomes: Sequence[Outcome]) -> Table:
-    """A header, then a row for each plant."""
+def outcome_results(heading: str, outcomes: Sequence[Outcome]) -> Results:
     header = [*outcomes[0].parameters, *(metric.label for metric in outcomes[0].metrics().values())]
     rows = [
         [*(f"{value:g}" for value in outcome.parameters.values()), *map(_interval, outcome.metrics().values())]
         for outcome in outcomes
     ]
-    return [header, *rows]
+    count = outcomes[0].episodes
+    note = (
+        f"{f'Means over {count} episodes, with 95% intervals' if count > 1 else 'One episode'}. "
+        "Arrival time counts the successful episodes only. Cost is summed over an episode, and control effort is the "
+        "integral of the squared action."
+    )
+    means = [{name: figure.mean for name, (_, figure, _) in each.metrics().items() if figure} for each in outcomes]
+    return Results(heading, [header, *rows], note, means)
 
 
 def comparison(outcome: Outcome, reference: Outcome) -> str:
@@ -47,19 +54,15 @@ def coverage_warnings(coverage: Coverage, *, from_log: bool) -> list[str]:
     return warnings
 
 
-def summary(
-    title: str, facts: Mapping[str, str], heading: str, outcomes: Sequence[Outcome], warnings: Sequence[str]
-) -> str:
-    table = outcome_table(outcomes)
-    if len(outcomes) == 1 or len(_as_text(table).splitlines()[0]) > _TERMINAL_WIDTH >= 28 * len(table):
+def summary(title: str, findings: Findings, results: Results) -> str:
+    table = results.table
+    if len(table) == 2 or len(_as_text(table).splitlines()[0]) > _TERMINAL_WIDTH >= 28 * len(table):
         table = [list(column) for column in zip(*table, strict=True)]
-    count = outcomes[0].episodes
-    footnote = f"(means over {count} episodes, with 95% intervals)" if count > 1 else "(one episode)"
     parts = [
-        f"{title}\n{_as_text([list(fact) for fact in facts.items()])}",
-        f"{heading}\n{_as_text(table)}\n{footnote}",
+        f"{title}\n{_as_text([list(fact) for fact in findings.facts.items()])}",
+        f"{results.heading}\n{_as_text(table)}\n({results.note.partition('. ')[0]}.)",
     ]
-    return "\n\n".join([*parts, *(f"Note: {warning}" for warning in warnings)])
+    return "\n\n".join([*parts, *(f"Note: {warning}" for warning in findings.warnings)])
 
 
 def controller_facts(controller: Controller) -> dict[str, str]:

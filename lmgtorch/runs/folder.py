@@ -20,11 +20,22 @@ Kind = Literal["run", "sweep", "evaluation"]
 
 FORMAT_VERSION = 1
 CONTROLLER, METRICS, REPORT, DATA = "controller.safetensors", "metrics.json", "report.html", "data.npz"
-STAND_IN, ONNX = "stand_in.safetensors", "controller.onnx"
+STAND_IN, LAYOUT, ONNX = "stand_in.safetensors", "grid.layout", "controller.onnx"
 STAGING = ".replacement"
 _RECORDS = ("run.json", "sweep.json", "evaluation.json")
 _EXPORTS = (ONNX, HEADER, SOURCE)
-_OUTPUTS = (*_RECORDS, *_EXPORTS, CONTROLLER, METRICS, REPORT, DATA, STAND_IN, "multirun.yaml", "events.out.tfevents.*")
+_OUTPUTS = (
+    *_RECORDS,
+    *_EXPORTS,
+    CONTROLLER,
+    METRICS,
+    REPORT,
+    DATA,
+    STAND_IN,
+    LAYOUT,
+    "multirun.yaml",
+    "events.out.tfevents.*",
+)
 
 
 class OutputFolder:

@@ -4,14 +4,17 @@ import os
 from pathlib import Path
 from typing import Any
 
+from lmgtorch.control.archive import read_archive
 from lmgtorch.control.controller import Controller
-from lmgtorch.control.file import read_controller
+from lmgtorch.control.file import controller_from
 from lmgtorch.dynamics.frozen import Model
-from lmgtorch.errors import FileError
+from lmgtorch.errors import FileError, InputError
 from lmgtorch.runs.folder import CONTROLLER, members, read_record
+from lmgtorch.tabular.controller import KIND as TABULAR
+from lmgtorch.tabular.controller import TabularController
 
 
-def load(path: str | os.PathLike[str], *, model: Model | None = None) -> Controller:
+def load(path: str | os.PathLike[str], *, model: Model | None = None) -> Controller | TabularController:
     """A saved controller, on the CPU, from its file or its run's folder. No code from the file is run.
 
     Args:
@@ -22,7 +25,12 @@ def load(path: str | os.PathLike[str], *, model: Model | None = None) -> Control
     if location.is_dir():
         finished_record(location)
         location /= CONTROLLER
-    return read_controller(location, model)
+    document, tensors = read_archive(location)
+    if document.get("kind") != TABULAR:
+        return controller_from(location, document, tensors, model)
+    if model is not None:
+        raise InputError(f"{location} holds a tabular controller, which takes no model")
+    return TabularController.from_archive(location, document, tensors)
 
 
 def finished_record(folder: Path) -> dict[str, Any]:

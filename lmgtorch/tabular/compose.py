@@ -61,7 +61,7 @@ def _soft(game: Game, values: Array, weights: Array) -> Array:
     shift = 0 if abs(total - 1) < _SUM_TOLERANCE else np.log(total) / game.exponent
     value = np.full(len(values), np.inf)
     value[finite] = game.soft_expectation(torch.from_numpy(values[finite]), torch.tensor(weights / total).log())
-    return value + float(shift)
+    return np.asarray(value + shift)
 
 
 def _difference(first: Solution, other: Solution) -> str | None:

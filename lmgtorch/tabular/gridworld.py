@@ -57,9 +57,9 @@ class GridWorld:
         if not inside[row, column]:
             raise InputError(f"the start ({column}, {row}) is walled off from the goal")
         self.start, marks = int(self._states[row, column]), self.grid[inside]
-        self.terminal = marks == GOAL
+        self.terminal, self.risky = marks == GOAL, marks == RISKY
         costs = checks.finite("risky_cost", risky_cost), checks.finite("step_cost", step_cost)
-        self.cost: Array = np.where(self.terminal, 0, np.where(marks == RISKY, *costs))
+        self.cost: Array = np.where(self.terminal, 0, np.where(self.risky, *costs))
 
     @classmethod
     def read(cls, path: str | os.PathLike[str], **options: Any) -> "GridWorld":
