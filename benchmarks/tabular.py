@@ -18,6 +18,7 @@ CERTAINTY = 0.9
 MAPS = {"Berlin_0_256": ((9, 25), (245, 251)), "Berlin_0_1024": ((19, 3), (1005, 1002))}
 # The peers need a discount. Over 2,000 steps this one still leaves the goal well in sight.
 DISCOUNT = 0.999
+# Both run value iteration, which here is their fastest method: their policy iterations take 2 to 30 times as long.
 TOLERANCE = 1e-3
 
 Solve = Callable[[], NDArray[np.float64]]
@@ -52,7 +53,7 @@ def quantecon(world: tabular.GridWorld, *, compiled: bool = False) -> Solve:
         quantecon(world_named("100"), compiled=True)()
     states, actions = np.divmod(np.arange(4 * len(world.cost)), 4)
     problem = DiscreteDP(-world.cost[states], state_action_rows(world), DISCOUNT, states, actions)
-    return lambda: np.eye(4)[problem.solve("modified_policy_iteration", epsilon=TOLERANCE, max_iter=10**6).sigma]
+    return lambda: np.eye(4)[problem.solve("value_iteration", epsilon=TOLERANCE, max_iter=10**6).sigma]
 
 
 def mdpsolver(world: tabular.GridWorld) -> Solve:
@@ -67,7 +68,7 @@ def mdpsolver(world: tabular.GridWorld) -> Solve:
     )
 
     def solve() -> NDArray[np.float64]:
-        problem.solve(tolerance=TOLERANCE)
+        problem.solve("vi", tolerance=TOLERANCE)
         return np.asarray(np.eye(4)[problem.getPolicy()])
 
     return solve

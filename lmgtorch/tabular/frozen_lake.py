@@ -19,13 +19,8 @@ class Lake(NamedTuple):
     goal: Mask
 
 
-def frozen_lake(environment: Any, *, step_cost: float = 1.0, hole_cost: float | None = None) -> Lake:
-    """States and actions are numbered as in the environment.
-
-    Args:
-        environment: What `gymnasium.make("FrozenLake-v1", ...)` returns.
-        hole_cost: The default, 100 steps for each cell, makes any way to the goal cheaper than a hole.
-    """
+def frozen_lake(environment: Any, *, step_cost: float = 0.001, hole_cost: float = 100.0) -> Lake:
+    """From what `gymnasium.make("FrozenLake-v1")` returns. States and actions are numbered as they are there."""
     lake = getattr(environment, "unwrapped", environment)
     letters = np.asarray(getattr(lake, "desc", ()), dtype="S1").ravel()
     if (
@@ -43,7 +38,5 @@ def frozen_lake(environment: Any, *, step_cost: float = 1.0, hole_cost: float | 
         ]
     ).T
     hole, goal, start = (letters == letter for letter in (b"H", b"G", b"S"))
-    step = checks.finite("step_cost", step_cost)
-    fall = 100 * len(letters) * (step or 1) if hole_cost is None else hole_cost
-    cost = np.where(hole, fall, np.where(goal, 0.0, step))
+    cost = np.where(hole, hole_cost, np.where(goal, 0.0, checks.finite("step_cost", step_cost)))
     return Lake(estimate(state, action, next_state, chance).transitions, cost, hole | goal, start / start.sum(), goal)

@@ -42,9 +42,20 @@ def is_wide(chain: Matrix) -> bool:
     """Whether it branches faster than a plane does. Elimination then fills in, while iteration converges quickly."""
     if chain.shape[0] <= _NARROW:
         return False
+    # A state that all others lead to, such as a reset, brings everything close without adding any fill.
+    ordinary = ~hubs(chain)
+    chain = chain[ordinary][:, ordinary]
+    if not chain.nnz:
+        return False
     hops = csgraph.dijkstra(chain, directed=False, unweighted=True, indices=[int(chain.indices[chain.nnz // 2])])
     widest = np.bincount(hops[np.isfinite(hops)].astype(np.intp)).max()
     return bool(widest > max(_NARROW, 4 * math.sqrt(chain.shape[0])))
+
+
+def hubs(matrix: Matrix) -> Mask:
+    """The states with far more neighbours than a sparse problem's have."""
+    neighbours = np.diff(matrix.indptr) + np.bincount(matrix.indices, minlength=matrix.shape[0])
+    return np.asarray(neighbours > 10 * math.sqrt(matrix.shape[0]))
 
 
 def _with_source(graph: Matrix, starts: Indices, lengths: Array) -> Matrix:

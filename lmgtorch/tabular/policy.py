@@ -13,6 +13,7 @@ from lmgtorch.tabular.problem import Array, Mask, Matrix, Problem, first, rows_o
 from lmgtorch.tabular.rows import blocks
 
 _NUMBERS_PER_BLOCK = 2**17
+_SAME = 1e-15
 # These are relative to the largest squared distance of an action from the target.
 _IMPROVEMENT = 1e-14
 _RIDGE = 4e-16
@@ -31,7 +32,7 @@ def nearest_policy(problem: Problem, target: Array) -> Array:
         mixture = _nearest_point(gram, weights > 0)
         if (row := first(~(_gaps(gram, mixture, weights > 0).max(0) <= _OPTIMAL))) is not None:
             raise SolveError(f"Eq. 10 has no reliable solution in state {states[row]}; merge its near-equal actions")
-        policy[states] = _shared_among_equals(gram, mixture, weights).T
+        policy[states] = _shared_among_equals(misses, mixture, weights).T
     policy[problem.terminal] = problem.weights[problem.terminal]
     return policy
 
@@ -93,7 +94,6 @@ def _affine_minimum(gram: Array, support: Mask) -> Array:
     return np.asarray(weights / weights.sum(0))
 
 
-def _shared_among_equals(gram: Array, mixture: Array, weights: Array) -> Array:
-    lengths = np.einsum("aas->as", gram)
-    shares = (lengths + lengths[:, None] - 2 * gram <= 0) * weights
+def _shared_among_equals(effects: Array, mixture: Array, weights: Array) -> Array:
+    shares = np.stack([np.abs(effects - effect).max(1) <= _SAME for effect in effects]) * weights
     return np.asarray(np.einsum("as,abs->bs", mixture / shares.sum(1).clip(min=1e-300), shares))

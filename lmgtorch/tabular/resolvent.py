@@ -6,13 +6,14 @@ astronomical, elimination returns nonsense without a sign, so those steps are so
 
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import gmres, splu
 
 from lmgtorch.errors import SolveError, TooLargeError
+from lmgtorch.tabular.graph import hubs
 from lmgtorch.tabular.problem import Array, Indices, Matrix, first, rows_of, with_entries
 
 Solver = Callable[[Array], Array]
@@ -81,10 +82,10 @@ def without_stays(chain: Matrix, states: Indices) -> Matrix:
 
 def factorise_transpose(matrix: Matrix) -> Any:
     """None if it is singular. An M-matrix needs no pivoting, so the ordering can keep the fill low."""
+    # Minimum degree gives less fill, but takes quadratic time on a hub.
+    ordering: Literal["COLAMD", "MMD_AT_PLUS_A"] = "COLAMD" if hubs(matrix).any() else "MMD_AT_PLUS_A"
     try:
-        return splu(
-            matrix.T, "MMD_AT_PLUS_A", diag_pivot_thresh=0, relax=1, panel_size=4, options={"SymmetricMode": True}
-        )
+        return splu(matrix.T, ordering, diag_pivot_thresh=0, relax=1, panel_size=4, options={"SymmetricMode": True})
     except MemoryError as error:
         raise TooLargeError(f"eliminating {matrix.shape[0]:,} states needs more memory than is free") from error
     except RuntimeError:

@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -35,10 +36,22 @@ class Solution:
     game: Game
     problem: Problem = field(repr=False)
 
-    def controller(self) -> TabularController:
-        return TabularController(
-            torch.tensor(self.policy), torch.tensor(self.value), self.game, self.average_cost, self.residual
+    @cached_property
+    def greedy_policy(self) -> Array:
+        """(states, actions): the allowed action with the least chance of an infinite v′, then the lowest mean v′.
+
+        Eq. 8 may ask for more than noisy actions can do, and the nearest mixture is then far from the best one.
+        """
+        endless, allowed = np.isinf(self.value), self.problem.weights > 0
+        risks, means = (
+            np.column_stack([matrix @ outcome for matrix in self.problem.transitions])
+            for outcome in (endless.astype(np.float64), np.where(endless, 0, self.value))
         )
+        return np.asarray(np.eye(allowed.shape[1])[np.lexsort((means, risks, ~allowed))[:, 0]])
+
+    def controller(self, *, greedy: bool = False) -> TabularController:
+        policy = torch.tensor(self.greedy_policy if greedy else self.policy)
+        return TabularController(policy, torch.tensor(self.value), self.game, self.average_cost, self.residual)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the controller, for `lmg.load`."""
