@@ -43,8 +43,9 @@ def run_job(config: DictConfig, kind: Kind, work: Work) -> None:
         )
         with folder.writing() as destination:
             require_none_hidden(hydra)
+            plain = _plain_settings(config)  # first, since reading an override resolves it too
             overridden = [override.lstrip("+").partition("=")[0] for override in hydra.overrides.task]
-            settings, code_folders = applicable(_plain_settings(config), overridden), own_folders(hydra)
+            settings, code_folders = applicable(plain, overridden), own_folders(hydra)
             sys.path[:0] = code_folders
             folder.record.update(config=settings, code_folders=code_folders, seconds=progress.seconds)
             summary, failures = work(settings, destination, progress)
