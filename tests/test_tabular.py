@@ -152,6 +152,15 @@ def test_a_negative_cost_is_unbounded_exactly_when_it_outweighs_the_price_of_sta
             tabular.solve(*game)
 
 
+def test_only_a_cost_on_a_cycle_is_blamed():
+    onward, end = np.eye(3)[[1, 2, 2]], np.arange(3) == 2
+    for alpha in (0.5, 1):
+        value = tabular.solve([onward], [-1e8, 1e8, 0], end, alpha, temperature=0.01).value
+        assert value == pytest.approx([0, 1e8, 0], abs=1e-6)
+    with pytest.raises(lmg.InputError, match="the cost -1 of state 0"):
+        tabular.solve([onward, np.eye(3)[[0, 2, 2]]], [-1, -50, 0], end, 0)
+
+
 def test_an_average_cost_with_states_that_are_left_for_good():
     moves = [np.eye(3)[[0, 2, 1]], np.eye(3)[[1, 2, 1]]]
     solution = tabular.solve(moves, [4, 1, 3], alpha=0)
@@ -200,6 +209,7 @@ GOOD = {"transitions": [np.eye(3)[[1, 2, 2]], np.eye(3)], "cost": [1, 1, 0], "te
         ({"terminal": [2]}, "boolean mask"),
         ({"baseline": [[1, 0], [0, 0], [1, 0]]}, "sums to 0 in state 1"),
         ({"baseline": [2, -1]}, "negative"),
+        ({"baseline": [[1, 0], [1, 0], [np.inf, 0]]}, "non-finite"),
         ({"alpha": 1.1}, r"alpha must lie in \[0, 1\]"),
         ({"discount": 1}, "leave it out"),
         ({"temperature": 0}, "must be positive"),

@@ -78,6 +78,7 @@ def test_games_that_do_not_compose_are_refused():
         ([soft, windy], [1, 1], "transitions"),
         ([soft, plain], [1, 1], "alpha"),
         ([soft, soft], [2, -1], "negative"),
+        (two_goals(1, (0, np.inf), (np.inf, 0)), [0.5, 0.5], "every composed terminal cost is infinite"),
         ([plain, plain], [1, 1], "sum to 1"),
     ):
         with pytest.raises(lmg.InputError, match=message):

@@ -43,7 +43,7 @@ class _Task:
     def __post_init__(self) -> None:
         self.certainty = checked_certainty(self.certainty)
         self.tested = _certainties(
-            {"certainty": self.certainty if self.test_certainty is None else self.test_certainty}
+            {"certainty": self.certainty if self.test_certainty in (None, []) else self.test_certainty}
         )
 
     def world(self, stored: Path | None = None) -> GridWorld:

@@ -40,8 +40,8 @@ def solve_average_cost(chain: Matrix, cost: Array, game: Game) -> tuple[Array, f
 
 
 def _on_closed_class(chain: Matrix, states: Indices, cost: Array, game: Game) -> tuple[Array, float]:
-    v, level, iterate = np.zeros(len(cost)), float(cost[states].min()), graph.is_wide(chain)
-    exact = Equation(chain, states, cost, game, iterate=iterate)
+    v, cheapest, iterate = np.zeros(len(cost)), float(cost[states].min()), graph.is_wide(chain)
+    level, exact = cheapest, Equation(chain, states, cost - cheapest, game, iterate=iterate)
     for leak in _LEAKS:
         rough = converge(Equation(chain, states, cost - level, game, iterate=iterate, leak=leak), v, vouch=False)
         busiest = int(rough.resolvent(np.ones(len(states)), transposed=True).argmax())
@@ -50,7 +50,8 @@ def _on_closed_class(chain: Matrix, states: Indices, cost: Array, game: Game) ->
         v, level = rough.value - offset, level + leak * offset
         del rough
         try:
-            return converge(exact, v, pinned=busiest)[:2]
+            value, excess, _ = converge(exact, v, pinned=busiest)
+            return value, cheapest + excess
         except BeyondPrecisionError:
             if leak == _LEAKS[-1]:
                 raise

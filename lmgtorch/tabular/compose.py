@@ -25,7 +25,11 @@ def compose(solutions: Sequence[Solution], weights: ArrayLike, offsets: ArrayLik
         weights: Not negative; or at α = 1, of any sign, with a sum of 1.
         offsets: A constant to add to each game's terminal costs. It does what a weight does, without underflow.
     """
-    if not len(solutions) or not all(isinstance(solution, Solution) for solution in solutions):
+    if (
+        not isinstance(solutions, Sequence)
+        or not solutions
+        or not all(isinstance(solution, Solution) for solution in solutions)
+    ):
         raise InputError("compose needs a list of solutions from lmg.tabular.solve")
     problem, game = solutions[0].problem, solutions[0].game
     for number, other in enumerate(solutions):
@@ -37,10 +41,15 @@ def compose(solutions: Sequence[Solution], weights: ArrayLike, offsets: ArrayLik
         raise InputError("weights and offsets must be finite, and some weight must not be 0")
     values = (np.column_stack([solution.value for solution in solutions]) + shifts)[:, shares != 0]
     value = (_linear if game.alpha == 1 else _soft)(game, values, shares[shares != 0])
+    if not np.isfinite(value[problem.terminal]).any():
+        raise InputError("every composed terminal cost is infinite; at alpha = 1, solve the parts with finite ones")
     cost = np.where(problem.terminal, value, problem.cost)
     solution = complete(dataclasses.replace(problem, cost=cost), game, value, 0.0)
     if not solution.residual <= ACCURACY:
-        raise SolveError("these weights cancel, and leave too few digits; solve the new game afresh")
+        raise SolveError(
+            "the parts' values are too large against the result to leave it enough digits, as infinite terminal costs "
+            "make them near alpha = 1; solve the new game afresh"
+        )
     return solution
 
 
@@ -56,11 +65,14 @@ def _linear(_: Game, values: Array, weights: Array) -> Array:
 def _soft(game: Game, values: Array, weights: Array) -> Array:
     if (weights < 0).any():
         raise InputError(f"below alpha = 1 no weight may be negative: {weights.tolist()}")
-    total, finite = weights.sum(), np.isfinite(values).any(1)
+    relative, finite = weights / weights.max(), np.isfinite(values).any(1)
+    log_total = np.log(relative.sum()) + np.log(weights.max())
     # Near α = 1 the rounding in a sum that is meant to be 1 would add a large constant.
-    shift = 0 if abs(total - 1) < _SUM_TOLERANCE else np.log(total) / game.exponent
+    shift = 0 if abs(log_total) < _SUM_TOLERANCE else log_total / game.exponent
     value = np.full(len(values), np.inf)
-    value[finite] = game.soft_expectation(torch.from_numpy(values[finite]), torch.tensor(weights / total).log())
+    value[finite] = game.soft_expectation(
+        torch.from_numpy(values[finite]), torch.tensor(relative / relative.sum()).log()
+    )
     return np.asarray(value + shift)
 
 

@@ -46,9 +46,8 @@ def evaluate(
     try:
         costs, visits = (_long_run if problem.horizon == "average cost" else _until_the_end)(problem, shares)
     except BeyondPrecisionError as error:
-        raise SolveError(
-            f"{error}: the policy takes astronomically long to get away from it; give a discount"
-        ) from error
+        remedy = "give a discount" if discount is None else "lower the discount"
+        raise SolveError(f"{error}: the policy takes astronomically long to get away from it; {remedy}") from error
     return Evaluation(costs, visits, float(shares[shares > 0] @ costs[shares > 0]))
 
 

@@ -44,12 +44,11 @@ def solve_first_exit(chain: Matrix, cost: Array, terminal: Mask, game: Game) -> 
     try:
         return _in_z(equation, chain, cost, terminal)
     except BeyondPrecisionError as error:
-        if equation.cost.min() >= 0:
+        ahead = graph.reachable(chain, np.arange(len(cost)) == error.state)
+        suspects = states[(ahead & graph.on_a_cycle(chain) & (cost < 0))[states]]
+        if not len(suspects):
             raise
-        ahead = graph.reachable(chain, np.arange(len(cost)) == error.state)[states]
-        if equation.cost[ahead].min() >= 0:
-            raise
-        raise UnboundedError(int(states[ahead][equation.cost[ahead].argmin()])) from error
+        raise UnboundedError(int(suspects[cost[suspects].argmin()])) from error
 
 
 def _in_z(equation: Equation, chain: Matrix, cost: Array, terminal: Mask) -> Array:

@@ -38,5 +38,6 @@ def frozen_lake(environment: Any, *, step_cost: float = 0.001, hole_cost: float 
         ]
     ).T
     hole, goal, start = (letters == letter for letter in (b"H", b"G", b"S"))
-    cost = np.where(hole, hole_cost, np.where(goal, 0.0, checks.finite("step_cost", step_cost)))
+    fall = hole_cost if hole_cost == np.inf else checks.finite("hole_cost", hole_cost)
+    cost = np.where(hole, fall, np.where(goal, 0.0, checks.finite("step_cost", step_cost)))
     return Lake(estimate(state, action, next_state, chance).transitions, cost, hole | goal, start / start.sum(), goal)

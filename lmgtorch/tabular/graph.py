@@ -38,6 +38,11 @@ def closed_classes(chain: Matrix) -> Indices:
     return np.asarray(np.where(is_closed, is_closed.cumsum() - 1, -1)[labels])
 
 
+def on_a_cycle(chain: Matrix) -> Mask:
+    labels = csgraph.connected_components(chain, connection="strong")[1]
+    return np.asarray((np.bincount(labels)[labels] > 1) | (chain.diagonal() > 0))
+
+
 def is_wide(chain: Matrix) -> bool:
     """Whether it branches faster than a plane does. Elimination then fills in, while iteration converges quickly."""
     if chain.shape[0] <= _NARROW:

@@ -12,7 +12,7 @@ from scipy import ndimage, sparse
 from lmgtorch import checks
 from lmgtorch.errors import InputError
 from lmgtorch.tabular.layouts import FREE, GOAL, RISKY, START, WALL, Grid, parse_grid, read_grid
-from lmgtorch.tabular.problem import Array, Matrix, tidy
+from lmgtorch.tabular.problem import Array, Matrix, tidy, vector
 
 Cell = Sequence[int]
 
@@ -37,11 +37,11 @@ class GridWorld:
         step_cost: float = 1.0,
         risky_cost: float = 200.0,
     ) -> None:
-        if not isinstance(layout, np.ndarray):
-            if not isinstance(layout, Sequence) or not all(isinstance(row, str) for row in layout):
-                raise InputError(f"the layout must be text, or a list of rows of text, not {layout!r}")
-            layout = parse_grid(layout if isinstance(layout, str) else "\n".join(layout), "the layout")
-        self.grid = np.array(layout)
+        if isinstance(layout, np.ndarray) and layout.ndim == 2 and layout.dtype == "U1":
+            layout = list(map("".join, layout.tolist()))
+        if not isinstance(layout, Sequence | np.ndarray) or not all(isinstance(row, str) for row in layout):
+            raise InputError(f"the layout must be text, or a list of rows of text, not {layout!r}")
+        self.grid = parse_grid(layout if isinstance(layout, str) else "\n".join(layout), "the layout")
         self.grid[(self.grid == START) & (start is not None)] = FREE
         self.grid[(self.grid == GOAL) & (goal is not None)] = FREE
         for mark, name, cell in ((GOAL, "goal", goal), (START, "start", start)):
@@ -84,7 +84,7 @@ class GridWorld:
 
     def image(self, by_state: ArrayLike) -> Array:
         """A number for each state as (rows, columns), with NaN at the other cells."""
-        return np.where(self._states < 0, np.nan, np.asarray(by_state, dtype=np.float64)[self._states])
+        return np.where(self._states < 0, np.nan, vector("the values", by_state, len(self.cells))[self._states])
 
     def __str__(self) -> str:
         return "".join(f"{row}\n" for row in self.grid.view(f"U{self.grid.shape[1]}").ravel())

@@ -99,7 +99,8 @@ def converge(
             step, drift, previous = _Step(equation, v, pinned, solver), 0.0, np.inf
 
     error = np.abs(change) + step.bound(equation.rounding(v, step.derivative))
-    floor = min(equation.game.temperature, costs.max() or np.inf)
+    # Where costs of both signs cancel, v is known only to their rounding.
+    floor = max(min(equation.game.temperature, costs.max() or np.inf), 1e-6 * costs.max())
     excess = error / (np.abs(v[states]) + abs(average_cost) + floor)
     if vouch and not excess.max() <= ACCURACY:
         raise BeyondPrecisionError(int(states[excess.argmax()]))

@@ -148,8 +148,8 @@ def _weights(name: str, given: ArrayLike | None, terminal: Mask, actions: int) -
     if weights.shape not in (shape, (actions,)):
         raise InputError(f"{name} must have shape {shape} or ({actions},), not {weights.shape}")
     weights = np.array(np.broadcast_to(weights, shape))
-    if (state := first(np.asarray(~(weights >= 0).all(1)))) is not None:
-        raise InputError(f"{name} has a negative or missing probability in state {state}: {weights[state].tolist()}")
+    if (state := first(np.asarray(~((weights >= 0) & np.isfinite(weights)).all(1)))) is not None:
+        raise InputError(f"{name} has a negative or non-finite probability in state {state}: {weights[state].tolist()}")
     weights[terminal & (weights.sum(1) == 0)] = 1 / actions
     totals = weights.sum(1)
     if (state := first(~terminal & ~(np.abs(totals - 1) <= _SUM_TOLERANCE))) is not None:

@@ -49,12 +49,18 @@ def solve(
             f"of state {error.state}, never arriving pays. Raise that cost or the temperature, or give a discount"
         ) from error
     except BeyondPrecisionError as error:
-        advice = {
-            "first exit": "its value, or the time to a terminal state, is astronomical. Lower alpha or give a discount",
-            "discounted": "its value dwarfs the differences that decide the policy. Lower the discount",
-            "average cost": "the chain all but splits into parts. Give a discount, or raise the temperature",
-        }
-        raise SolveError(f"{error} at alpha = {game.alpha:.12g}: {advice[problem.horizon]}") from error
+        raise SolveError(f"{error} at alpha = {game.alpha:.12g}: {_advice(problem, game)}") from error
+
+
+def _advice(problem: Problem, game: Game) -> str:
+    if problem.horizon == "average cost":
+        return (
+            "the chain all but splits into parts. If two places are equally cheap, make one a little cheaper; or give "
+            "a discount, or raise the temperature"
+        )
+    remedies = ["lower alpha"] * (game.alpha > 0) + ["raise the temperature"] * (game.alpha < 1)
+    remedies.append("lower the discount" if game.discount < 1 else "give a discount")
+    return f"its value over the temperature, or its time to the end, is astronomical. {', or '.join(remedies).capitalize()}"
 
 
 def _value(problem: Problem, game: Game) -> tuple[Array, float]:
