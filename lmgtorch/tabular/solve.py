@@ -60,7 +60,8 @@ def _advice(problem: Problem, game: Game) -> str:
         )
     remedies = ["lower alpha"] * (game.alpha > 0) + ["raise the temperature"] * (game.alpha < 1)
     remedies.append("lower the discount" if game.discount < 1 else "give a discount")
-    return f"its value over the temperature, or its time to the end, is astronomical. {', or '.join(remedies).capitalize()}"
+    cause = "its value over the temperature, or its time to the end, is astronomical"
+    return f"{cause}. {', or '.join(remedies).capitalize()}"
 
 
 def _value(problem: Problem, game: Game) -> tuple[Array, float]:
