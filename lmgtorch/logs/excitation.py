@@ -16,26 +16,33 @@ feature. The reading and the feature that it moves most are judged.
 """
 
 import math
-from typing import NamedTuple
 
 import torch
-from jaxtyping import Float
-from torch import Tensor
 
 from lmgtorch.errors import InputError
+from lmgtorch.logs.effects import (
+    BLOCKS,
+    LAGS,
+    Design,
+    design_over,
+    gain_of,
+    past_of,
+    regressors_for,
+    thinned,
+    unexplained_share,
+    usual_size,
+    with_products,
+)
 from lmgtorch.logs.series import Series
 
 _UNEXPLAINED = 0.05
 _STANDARD_ERRORS = 4
 _AGREEMENT = 1.5
-_BLOCKS = 20
 _HISTORY = 5
 _OWN_HISTORY = 16  # enough to predict a sum of several sines
 _HISTORY_AGREEMENT = 3
 # The action follows the readings if they take this share off what its own past leaves of its variance.
 _FEEDBACK = 0.3
-_MOST_ROWS = 200_000
-_LAGS = (0, 1, 2, -1)
 # A lag is reported if it takes this share off the error.
 _CLEAR_IMPROVEMENT = 0.2
 _DITHER = (
@@ -45,27 +52,10 @@ _DITHER = (
 _IF_OPEN_LOOP = "if the actions did not depend on the readings, set task.log.open_loop=true"
 
 
-class _Design(NamedTuple):
-    change: Float[Tensor, "n measured"]
-    """Per second, or per second squared for a position."""
-    state: Float[Tensor, "n feature"]
-    """A constant, then the state."""
-    action: Float[Tensor, "n action"]
-    history: Float[Tensor, "n _"]
-
-
-class _Gain(NamedTuple):
-    value: Tensor
-    error: Tensor
-    unexplained: float
-    leverage: float
-    """The standard deviation of what the other regressors leave of this one."""
-
-
 def require_excitation(series: Series, *, open_loop: bool) -> None:
     system = series.system
-    near, far = (_design(series, periods) for periods in (1, 2))
-    fewest = max(3 * _BLOCKS, 3 * _regressors(far, 0, 0).shape[1])
+    near, far = (design_over(series, periods) for periods in (1, 2))
+    fewest = max(3 * BLOCKS, 3 * regressors_for(far, 0, 0).shape[1])
     if len(far.change) < fewest:
         raise InputError(
             f"too little data: the log has {len(far.change)} rows in unbroken stretches, and telling the action's "
@@ -86,12 +76,12 @@ def require_excitation(series: Series, *, open_loop: bool) -> None:
 def action_lag(series: Series) -> int:
     """By how many periods the response clearly trails the logged action; 0 if it does not."""
     errors = []
-    for lag in _LAGS:
-        change, state, action, _ = _design(series, 1, lag)
-        left = _unexplained(change, torch.cat([_with_products(state), action], dim=1))
+    for lag in LAGS:
+        change, state, action, _ = design_over(series, 1, lag)
+        left = unexplained_share(change, torch.cat([with_products(state), action], dim=1))
         errors.append(float(left.nan_to_num(1).clamp(min=1e-6).log().mean()) / 2)
     best = min(range(len(errors)), key=errors.__getitem__)
-    return _LAGS[best] if errors[best] < errors[0] + math.log(1 - _CLEAR_IMPROVEMENT) else 0
+    return LAGS[best] if errors[best] < errors[0] + math.log(1 - _CLEAR_IMPROVEMENT) else 0
 
 
 def lag_advice(lag: int, dt: float) -> str:
@@ -103,8 +93,8 @@ def lag_advice(lag: int, dt: float) -> str:
     )
 
 
-def _failed_test(series: Series, near: _Design, far: _Design, action: int, open_loop: bool) -> str | None:
-    gains = [_gain(near, action, feature) for feature in range(near.state.shape[1])]
+def _failed_test(series: Series, near: Design, far: Design, action: int, open_loop: bool) -> str | None:
+    gains = [gain_of(near, action, feature) for feature in range(near.state.shape[1])]
     if gains[0].unexplained < _UNEXPLAINED:
         return (
             f"the independence test, as a log taken under feedback does. The state and any other actions leave "
@@ -113,14 +103,14 @@ def _failed_test(series: Series, near: _Design, far: _Design, action: int, open_
     significance = torch.stack([gain.value.abs() / gain.error for gain in gains]).nan_to_num(0, math.inf)
     # A constant gain is the simpler account, so a feature has to do clearly better.
     effect = torch.stack([gain.value.abs() * gain.leverage * (1 if index else 1.5) for index, gain in enumerate(gains)])
-    feature, reading = divmod(int((effect / _usual_size(series)).argmax()), near.change.shape[1])
+    feature, reading = divmod(int((effect / usual_size(series)).argmax()), near.change.shape[1])
     moved = series.system.measured.names[reading]
     if not significance[feature, reading] >= _STANDARD_ERRORS:
         return (
             f"the significance test. Its gain on {moved} is {significance[feature, reading]:.1f} standard errors from "
             f"zero, and {_STANDARD_ERRORS} are needed"
         )
-    one, two = float(gains[feature].value[reading]), float(_gain(far, action, feature).value[reading])
+    one, two = float(gains[feature].value[reading]), float(gain_of(far, action, feature).value[reading])
     if open_loop:
         return None
     if not 1 / _AGREEMENT <= two / one <= _AGREEMENT:
@@ -134,7 +124,7 @@ def _failed_test(series: Series, near: _Design, far: _Design, action: int, open_
         (lags for lags in range(_OWN_HISTORY, 2, -1) if 4 * len(series.rows(-lags, 2)) > len(series.stretch)), 2
     )
     if _follows_readings(series, action, memory):
-        value, error, *_ = _gain(_design(series, 1, history=min(_HISTORY, memory)), action, feature)
+        value, error, *_ = gain_of(design_over(series, 1, history=min(_HISTORY, memory)), action, feature)
         fresh, margin = float(value[reading]), _STANDARD_ERRORS * float(error[reading])
         if not (abs(fresh) >= margin and 1 / _HISTORY_AGREEMENT <= fresh / one <= _HISTORY_AGREEMENT):
             return (
@@ -146,96 +136,10 @@ def _failed_test(series: Series, near: _Design, far: _Design, action: int, open_
 
 def _follows_readings(series: Series, action: int, memory: int) -> bool:
     """Granger's test."""
-    rows = _thinned(series.rows(-memory, 0))
-    own, seen = _past(series.actions, rows, 1, memory), _past(series.readings, rows, 0, min(_HISTORY, memory))
+    rows = thinned(series.rows(-memory, 0))
+    own, seen = past_of(series.actions, rows, 1, memory), past_of(series.readings, rows, 0, min(_HISTORY, memory))
     known, target = torch.cat([own.new_ones(len(rows), 1), own], dim=1), series.actions[rows, action, None]
     return bool(
-        _unexplained(target, torch.cat([known, seen], dim=1)) < (1 - _FEEDBACK) * _unexplained(target, known) - 1e-6
+        unexplained_share(target, torch.cat([known, seen], dim=1))
+        < (1 - _FEEDBACK) * unexplained_share(target, known) - 1e-6
     )
-
-
-def _design(series: Series, periods: int, lag: int = 0, history: int = 0) -> _Design:
-    system, y, u, _ = series
-    positions, span = _positions(series), periods * system.dt
-    behind = periods if positions else 0
-    # The same rows for every lag.
-    rows = _thinned(series.rows(-max(behind + max(_LAGS), history), periods - min(_LAGS)))
-    change, rates = (y[rows + periods] - y[rows]) / span, ((y[rows] - y[rows - behind]) / span)[:, positions]
-    change[:, positions] = (change[:, positions] - rates) / span
-    # A second difference feels the action through a triangular window.
-    window = {offset: periods - abs(offset + 0.5) if positions else 1.0 for offset in range(-behind, periods)}
-    action = torch.stack([weight * u[rows + offset - lag] for offset, weight in window.items()]).sum(0)
-    state = torch.cat([y.new_ones(len(rows), 1), system.measured.embed(y[rows]), rates], dim=1)
-    past = torch.cat([_past(y, rows, 0, history), _past(u, rows, behind + 1, history)], dim=1)
-    return _Design(change, state, action / sum(window.values()), past if history else past[:, :0])
-
-
-def _past(table: Tensor, rows: Tensor, newest: int, oldest: int) -> Tensor:
-    """The newest of those rows and the differences before it, which are far less alike than the rows themselves."""
-    window = table[rows[:, None] - torch.arange(newest, max(oldest, newest) + 1)]
-    return torch.cat([window[:, :1], window.diff(dim=1)], dim=1).flatten(1)
-
-
-def _thinned(rows: Tensor) -> Tensor:
-    return rows[:: len(rows) // _MOST_ROWS + 1]
-
-
-def _unexplained(targets: Tensor, regressors: Tensor) -> Tensor:
-    """The share of each target's variance. The first regressor is the constant."""
-    known = _standardised(regressors)
-    return (targets - known @ _solve(known.T @ known, known.T @ targets)).var(0) / targets.var(0)
-
-
-def _positions(series: Series) -> list[int]:
-    measured, _, positions = series.system.sensing
-    return [measured.index(position) for position in positions]
-
-
-def _usual_size(series: Series) -> Tensor:
-    """The spread of what each change is the change of: the reading itself, or its rate."""
-    rows, positions = series.rows(0, 1), _positions(series)
-    sizes = series.system.measured.wrap(series.readings).std(0)
-    sizes[positions] = (series.readings[rows + 1] - series.readings[rows]).std(0)[positions] / series.system.dt
-    return sizes.masked_fill(sizes == 0, math.inf)
-
-
-def _regressors(design: _Design, action: int, feature: int) -> Tensor:
-    """The last is the one under test, in its own units."""
-    _, state, actions, history = design
-    others = torch.cat([actions[:, :action], actions[:, action + 1 :]], dim=1)
-    known = torch.cat([_with_products(state), (others[:, :, None] * state[:, None]).flatten(1), history], dim=1)
-    return torch.cat([_standardised(known), actions[:, action, None] * state[:, feature, None]], dim=1)
-
-
-def _gain(design: _Design, action: int, feature: int) -> _Gain:
-    regressors = _regressors(design, action, feature)
-    tested, size = regressors[:, -1].clone(), regressors[:, -1].std().clamp(min=1e-300)
-    regressors[:, -1] = (tested - tested.mean()) / size
-    table = torch.cat([regressors, design.change], dim=1)
-    blocks = torch.stack([block.T @ block for block in table.tensor_split(_BLOCKS)])
-    total, count = blocks.sum(0), regressors.shape[1]
-    moments = torch.cat([total[None], total - blocks])
-    gains = _solve(moments[:, :count, :count], moments[:, :count, count:])[:, -1] / size
-    unexplained = float(_unexplained(regressors[:, -1:], regressors[:, :-1]).nan_to_num())
-    error = gains[1:].std(0) * (_BLOCKS - 1) / math.sqrt(_BLOCKS)
-    return _Gain(gains[0], error, unexplained, float(size) * math.sqrt(unexplained))
-
-
-def _with_products(state: Tensor) -> Tensor:
-    """Quadratic features, so that a curved plant or feedback law is not taken for the action's effect."""
-    first, second = torch.triu_indices(state.shape[1], state.shape[1])
-    centred = _standardised(state)
-    return centred[:, first] * centred[:, second]
-
-
-def _standardised(table: Tensor) -> Tensor:
-    """The first column stays the constant."""
-    deviation = table.std(0)
-    scaled = (table - table.mean(0)) / deviation.masked_fill(deviation <= 1e-12 * table.abs().amax(0), math.inf)
-    scaled[:, 0] = 1
-    return scaled
-
-
-def _solve(gram: Tensor, moments: Tensor) -> Tensor:
-    solution: Tensor = torch.linalg.pinv(gram, rtol=1e-10, hermitian=True) @ moments
-    return solution

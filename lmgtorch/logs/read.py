@@ -1,7 +1,6 @@
 """Read logs: find the files, check them against the task, cut them where they break, and resample."""
 
 import glob
-import math
 import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -10,27 +9,19 @@ from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 
 from lmgtorch.errors import FileError, InputError
 from lmgtorch.logs.arrays import read_mat, read_npz
 from lmgtorch.logs.clock import CLOCK_NAMES, seconds, stretches
 from lmgtorch.logs.layout import Layout
 from lmgtorch.logs.log import Log, Source
+from lmgtorch.logs.plausibility import find_jumps, require_inside, require_radians
 from lmgtorch.logs.resampling import Samples, resample
 from lmgtorch.logs.table import Array, Table, Wanted, matches, require_size
 from lmgtorch.logs.text import read_text
-from lmgtorch.space import Range, Space
 from lmgtorch.task import System
 
 Paths = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
-
-_DEGREES = ("deg", "degree", "degrees", "°")
-_MOST_LEAPS = 0.05
-# In times the 95th percentile of a reading's steps, and in widths of its range.
-_JUMP, _SMALLEST_JUMP = 10, 0.05
-_MOST_FAR_OUTSIDE = 0.05
-_UNITS_ADVICE = "check its unit (such as degrees for radians) and set its scale in task.log.columns"
 
 
 def read_log(task: System, path: Paths, **layout: Any) -> Log:
@@ -63,8 +54,8 @@ def read(path: Paths, layout: Layout) -> Log:
         source=Source([str(file) for file in files], rows, dict(+left_out), layout.open_loop),
     )
     data = log.transitions(check=False)
-    _require_inside(system.state, data.state)
-    _require_inside(system.action, log.actions)
+    require_inside(system.state, data.state)
+    require_inside(system.action, log.actions)
     return log
 
 
@@ -107,10 +98,10 @@ def _table(file: Path, layout: Layout) -> Table:
 def _resampled(table: Table, signals: Array, layout: Layout, left_out: Counter[str]) -> Iterator[Samples]:
     system, time = layout.system, seconds(table, layout)
     measured, angles = len(system.measured), system.measured.angles
-    complete, jumps = np.asarray(np.isfinite(signals).all(1)), _jumps(system.measured, signals[:, :measured])
+    complete, jumps = np.asarray(np.isfinite(signals).all(1)), find_jumps(system.measured, signals[:, :measured])
     pieces = list(stretches(table, time, complete, jumps & ~table.starts, system.dt, left_out))
     for index in angles:
-        _require_radians(table, layout, index, [signals[rows, index] for rows in pieces])
+        require_radians(table, layout, index, [signals[rows, index] for rows in pieces])
     for rows in pieces:
         readings = signals[rows, :measured]
         readings[:, angles] = np.unwrap(readings[:, angles], axis=0)
@@ -119,39 +110,3 @@ def _resampled(table: Table, signals: Array, layout: Layout, left_out: Counter[s
             yield samples
         else:
             left_out["in stretches too short to use"] += len(rows)
-
-
-def _jumps(space: Space, readings: Array) -> NDArray[np.bool_]:
-    """The rows at which a reading moves far further than it otherwise does: a glitch, a reset, a counter's overflow."""
-    steps = space.wrap(torch.from_numpy(readings).diff(dim=0)).abs().numpy()
-    jumps = np.zeros(len(readings), dtype=np.bool_)
-    for axis, column in zip(space.axes, steps.T, strict=True):
-        if len(moves := column[np.isfinite(column) & (column > 0)]):
-            jumps[1:] |= column > max(_JUMP * np.quantile(moves, 0.95), _SMALLEST_JUMP * (axis.high - axis.low))
-    return jumps
-
-
-def _require_radians(table: Table, layout: Layout, index: int, pieces: list[Array]) -> None:
-    """An angle has no range to leave, so a wrong unit shows only in its heading, or in how it moves."""
-    name, scale, _ = layout.signals[index]
-    if scale == 1 and table.units.get(name, "").casefold() in _DEGREES:
-        raise InputError(f"{table.path}: column {name!r} is in degrees; give it `scale: degrees` in task.log.columns")
-    steps = np.concatenate([[0], *(np.diff(piece) for piece in pieces)])
-    if (leaps := np.mean(np.abs((steps + math.pi) % math.tau - math.pi) > math.pi / 2)) > _MOST_LEAPS:
-        raise InputError(
-            f"{table.path}: the angle in column {name!r} leaps by over a quarter turn in {leaps:.0%} of the rows; "
-            f"{_UNITS_ADVICE}"
-        )
-
-
-def _require_inside(space: Space, values: torch.Tensor) -> None:
-    for name, axis, column in zip(space.names, space.axes, values.T, strict=True):
-        widths_past = (column - column.clamp(axis.low, axis.high)).abs() / (axis.high - axis.low)
-        # An action at its limit may be logged just past it. One that is mostly 0 is so in any unit.
-        outside, far_outside = (float((widths_past > widths).double().mean()) for widths in (0.01, 5))
-        if outside > 0.5 or far_outside > _MOST_FAR_OUTSIDE:
-            derived = f", the rate of {axis.rate_of}," if isinstance(axis, Range) and axis.rate_of else ""
-            raise InputError(
-                f"{name}{derived} is outside its declared range [{axis.low:g}, {axis.high:g}] in {outside:.0%} of the "
-                f"log, where it spans [{column.min():.4g}, {column.max():.4g}]; {_UNITS_ADVICE}, or widen the range"
-            )

@@ -12,7 +12,7 @@ from lmgtorch.export.onnx_file import export_onnx, require_onnx
 from lmgtorch.pipeline.build import Setup
 from lmgtorch.report.findings import Findings
 from lmgtorch.report.progress import Progress
-from lmgtorch.report.tables import comparison
+from lmgtorch.report.tables import by_name, comparison
 from lmgtorch.runs.folder import ONNX
 from lmgtorch.space import Space
 
@@ -56,15 +56,11 @@ class Exports:
         return (
             f"{SOURCE} and {HEADER}: {' x '.join(map(str, made.resolution))} nodes, {made.bytes / 1000:,.1f} kB. "
             f"Table against controller: {comparison(made.table, made.controller)}; "
-            f"RMS difference of {_listed(made.action_error)}",
+            f"RMS difference of {by_name(made.action_error)}",
             {**made._asdict(), "controller": made.controller.describe(), "table": made.table.describe()},
         )
 
 
 def _onnx(controller: Controller, folder: Path) -> tuple[str, object]:
     made = export_onnx(controller, folder / ONNX)
-    return f"{ONNX}: {made.bytes / 1000:,.1f} kB. Median difference of {_listed(made.action_error)}", made._asdict()
-
-
-def _listed(errors: dict[str, float]) -> str:
-    return ", ".join(f"{name} {error:.2g}" for name, error in errors.items())
+    return f"{ONNX}: {made.bytes / 1000:,.1f} kB. Median difference of {by_name(made.action_error)}", made._asdict()

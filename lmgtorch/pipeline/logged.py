@@ -1,8 +1,5 @@
 """What a run from a log does that one from a plant does not: hold out, validate, and stand in for the plant."""
 
-import torch
-from torch import Tensor
-
 from lmgtorch import dynamics, seeds
 from lmgtorch.control.controller import Controller
 from lmgtorch.dynamics.frozen import FrozenModel, Model
@@ -15,6 +12,7 @@ from lmgtorch.logs.read import Paths, read
 from lmgtorch.plants.stand_in import StandIn
 from lmgtorch.report.board import Board
 from lmgtorch.report.findings import Findings
+from lmgtorch.report.tables import by_name
 from lmgtorch.report.validation import predicted_and_measured
 
 # A model whose long forecasts keep this share of the error of assuming no change has learned little.
@@ -26,9 +24,8 @@ _MOST_STARTS = 1000
 class Logged:
     def __init__(self, path: Paths, layout: Layout, held_out: float, findings: Findings) -> None:
         log, self._findings = read(path, layout), findings
-        fitted, self._held_out = log.split(held_out)
-        self._fitted = fitted
-        self.data, self.noise = fitted.transitions(), fitted.sensor_noise()
+        self._fitted, self._held_out = log.split(held_out)
+        self.data, self.noise = self._fitted.transitions(), self._fitted.sensor_noise()
         self._unseen = self._held_out.transitions(check=False)
         if not len(self._unseen):
             raise InputError("too little data: the held-out end of the log has no transition; raise data.held_out")
@@ -50,7 +47,7 @@ class Logged:
             "held_out": len(self._held_out),
             "sensor_noise": self.noise,
         }
-        if lag := action_lag(fitted.series):
+        if lag := action_lag(self._fitted.series):
             findings.warnings.append(f"{lag_advice(lag, layout.system.dt)}.")
 
     def validate(self, controller: Controller, board: Board) -> None:
@@ -59,13 +56,11 @@ class Logged:
         for step, errors in enumerate(rmse.tolist(), start=1):
             board.by_axis("validation/rmse", dict(zip(names, errors, strict=True)), step)
 
-        def listed(errors: Tensor) -> str:
-            return ", ".join(f"{name} {error:.3g}" for name, error in zip(names, errors.tolist(), strict=True))
-
+        first, last = (by_name(dict(zip(names, rmse[step].tolist(), strict=True))) for step in (0, -1))
         self._findings.facts["validation"] = (
-            f"RMSE on the held-out log, from past readings alone: {listed(rmse[0])} after 1 step; "
-            f"{listed(rmse[-1])} after {len(rmse)}. "
-            f"Sensor noise: about {listed(torch.tensor([*self.noise.values()]))}"
+            f"RMSE on the held-out log, from past readings alone: {first} after 1 step; "
+            f"{last} after {len(rmse)}. "
+            f"Sensor noise: about {by_name(self.noise)}"
         )
         self._findings.metrics["validation"] = {
             key: dict(zip(names, errors.T.tolist(), strict=True))

@@ -20,6 +20,7 @@ from lmgtorch.report import curves
 from lmgtorch.report.board import Board
 from lmgtorch.report.findings import Findings
 from lmgtorch.report.progress import Progress
+from lmgtorch.report.tables import by_name
 
 
 @dataclass
@@ -97,7 +98,7 @@ class Modelling:
         board.by_axis("model/held_out_rmse", fitted.held_out_error)
         dropped = len(data) - fitted.rows_used
         left_out = f", {dropped:,} left out as outliers or out of range" if dropped else ""
-        errors = ", ".join(f"{name} {error:.3g}" for name, error in fitted.held_out_error.items())
+        errors = by_name(fitted.held_out_error)
         findings.facts["model"] = (
             f"{self.name} from {len(data):,} steps{rounds}{left_out}; held-out one-step RMSE: {errors}"
         )

@@ -1,6 +1,6 @@
 """Results as text, for the page and for the terminal."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from lmgtorch.control.controller import Controller
 from lmgtorch.evaluation.coverage import REACH, Coverage
@@ -27,6 +27,10 @@ def outcome_results(heading: str, outcomes: Sequence[Outcome]) -> Results:
     )
     means = [{name: figure.mean for name, (_, figure, _) in each.metrics().items() if figure} for each in outcomes]
     return Results(heading, [header, *rows], note, means)
+
+
+def by_name(figures: Mapping[str, float]) -> str:
+    return ", ".join(f"{name} {figure:.3g}" for name, figure in figures.items())
 
 
 def comparison(outcome: Outcome, reference: Outcome) -> str:

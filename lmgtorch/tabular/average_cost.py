@@ -52,7 +52,6 @@ def _on_closed_class(chain: Matrix, states: Indices, cost: Array, game: Game) ->
         try:
             value, excess, _ = converge(exact, v, pinned=busiest)
             return value, cheapest + excess
-        except BeyondPrecisionError:
-            if leak == _LEAKS[-1]:
-                raise
-    raise AssertionError
+        except BeyondPrecisionError as error:
+            unresolved = error.state
+    raise BeyondPrecisionError(unresolved)

@@ -1,0 +1,55 @@
+"""Whether a log's numbers can be what the task says they are."""
+
+import math
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from lmgtorch.errors import InputError
+from lmgtorch.logs.layout import Layout
+from lmgtorch.logs.table import Array, Table
+from lmgtorch.space import Range, Space
+
+_DEGREES = ("deg", "degree", "degrees", "°")
+_MOST_LEAPS = 0.05
+# In times the 95th percentile of a reading's steps, and in widths of its range.
+_JUMP, _SMALLEST_JUMP = 10, 0.05
+_MOST_FAR_OUTSIDE = 0.05
+_UNITS_ADVICE = "check its unit (such as degrees for radians) and set its scale in task.log.columns"
+
+
+def find_jumps(space: Space, readings: Array) -> NDArray[np.bool_]:
+    """The rows at which a reading moves far further than it otherwise does: a glitch, a reset, a counter's overflow."""
+    steps = space.wrap(torch.from_numpy(readings).diff(dim=0)).abs().numpy()
+    jumps = np.zeros(len(readings), dtype=np.bool_)
+    for axis, column in zip(space.axes, steps.T, strict=True):
+        if len(moves := column[np.isfinite(column) & (column > 0)]):
+            jumps[1:] |= column > max(_JUMP * np.quantile(moves, 0.95), _SMALLEST_JUMP * (axis.high - axis.low))
+    return jumps
+
+
+def require_radians(table: Table, layout: Layout, index: int, pieces: list[Array]) -> None:
+    """An angle has no range to leave, so a wrong unit shows only in its heading, or in how it moves."""
+    name, scale, _ = layout.signals[index]
+    if scale == 1 and table.units.get(name, "").casefold() in _DEGREES:
+        raise InputError(f"{table.path}: column {name!r} is in degrees; give it `scale: degrees` in task.log.columns")
+    steps = np.concatenate([[0], *(np.diff(piece) for piece in pieces)])
+    if (leaps := np.mean(np.abs((steps + math.pi) % math.tau - math.pi) > math.pi / 2)) > _MOST_LEAPS:
+        raise InputError(
+            f"{table.path}: the angle in column {name!r} leaps by over a quarter turn in {leaps:.0%} of the rows; "
+            f"{_UNITS_ADVICE}"
+        )
+
+
+def require_inside(space: Space, values: torch.Tensor) -> None:
+    for name, axis, column in zip(space.names, space.axes, values.T, strict=True):
+        widths_past = (column - column.clamp(axis.low, axis.high)).abs() / (axis.high - axis.low)
+        # An action at its limit may be logged just past it. One that is mostly 0 is so in any unit.
+        outside, far_outside = (float((widths_past > widths).double().mean()) for widths in (0.01, 5))
+        if outside > 0.5 or far_outside > _MOST_FAR_OUTSIDE:
+            derived = f", the rate of {axis.rate_of}," if isinstance(axis, Range) and axis.rate_of else ""
+            raise InputError(
+                f"{name}{derived} is outside its declared range [{axis.low:g}, {axis.high:g}] in {outside:.0%} of the "
+                f"log, where it spans [{column.min():.4g}, {column.max():.4g}]; {_UNITS_ADVICE}, or widen the range"
+            )
