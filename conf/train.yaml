@@ -4,12 +4,21 @@ defaults:
   - model: nrbf
   - solver: auto
   - task: paper_pendulum  # last, so that a task can set the keys below
+  - experiment: null
   - override hydra/job_logging: stdout
 
-alpha: 0.75  # robustness, from 0 to 1
+alpha: 0.75  # robustness, from 0 to 1, or auto
 temperature: null  # null: the task's
 seed: 0
 device: cpu  # where the solver runs
+vary: null  # the plants to test on, such as {mass:[1,1.5,2]}; null: the task's own
+pictures: true  # false saves seconds a run in a large sweep, whose comparison draws its own
+
+auto:  # how alpha=auto chooses
+  vary: null  # what the plant may be, such as {actuator_gain:[0.5,2]}; null: task.plausible, or mild doubts
+  alphas: null  # null: a ladder spaced in log(1 - alpha)
+  refits: 3  # models fitted to resampled data
+  episodes: 100  # on each plausible plant, at most
 
 data:
   steps: 2000  # real steps to collect, in all

@@ -7,11 +7,13 @@ from lmgtorch.data.transitions import Transitions
 from lmgtorch.errors import ExportError, FileError, InputError, LmgError, SolveError, TooLargeError
 from lmgtorch.evaluation.evaluate import Outcome, evaluate
 from lmgtorch.evaluation.prediction import predict
+from lmgtorch.evaluation.robustness import robustness
 from lmgtorch.evaluation.trial import Trial
 from lmgtorch.export.c_files import export_c
 from lmgtorch.export.onnx_file import export_onnx
 from lmgtorch.logs.log import Log
 from lmgtorch.logs.read import read_log
+from lmgtorch.pipeline.choice import choose_alpha
 from lmgtorch.pipeline.learning import learn
 from lmgtorch.runs.stored import load
 from lmgtorch.solver.solve import solve
@@ -38,6 +40,7 @@ __all__ = [
     "TooLargeError",
     "Transitions",
     "Trial",
+    "choose_alpha",
     "collect",
     "dynamics",
     "evaluate",
@@ -48,6 +51,7 @@ __all__ = [
     "plants",
     "predict",
     "read_log",
+    "robustness",
     "solve",
     "tabular",
 ]

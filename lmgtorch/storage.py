@@ -1,9 +1,11 @@
-"""Writing files so that an interrupted write never replaces a good one."""
+"""Plain data in files. An interrupted write never replaces a good file."""
 
 import json
 import os
 import uuid
+from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
 from lmgtorch.errors import FileError
 
@@ -24,6 +26,22 @@ def write_atomically(path: Path, content: bytes) -> None:
 
 def write_json(path: Path, content: object) -> None:
     write_atomically(path, (json.dumps(content, indent=2, allow_nan=False) + "\n").encode())
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    try:
+        return dict(json.loads(path.read_bytes()))
+    except (OSError, ValueError, TypeError, RecursionError) as error:
+        raise FileError(f"{path} is damaged or cannot be read: {error}") from error
+
+
+def flattened(settings: Mapping[str, object], prefix: str = "") -> Iterator[tuple[str, object]]:
+    """Nested settings by their dotted keys, without those that are None."""
+    for key, value in settings.items():
+        if isinstance(value, Mapping):
+            yield from flattened(value, f"{prefix}{key}.")
+        elif value is not None:
+            yield f"{prefix}{key}", value
 
 
 def require_version(version: object, newest: int, path: Path) -> None:

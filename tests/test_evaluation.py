@@ -31,7 +31,7 @@ def test_metrics_match_the_closed_form_of_a_linear_loop():
     path = (0.95 - 0.05 * gain) ** np.arange(100)
     path = path[path >= 0.1]
     expected = [1, 0.05 * len(path), 0.05 * (path**2).sum(), 0.05 * ((gain * path) ** 2).sum()]
-    assert [metric.estimate.mean for metric in settles.metrics().values()] == pytest.approx(expected, rel=1e-3)
+    assert [metric.mean for metric in settles.scores.metrics.values()] == pytest.approx(expected, rel=1e-3)
     assert (explodes.success_rate.mean, explodes.arrival_time) == (0, None)
     assert 1900 * 0.05 * 2000**2 < explodes.cost.mean < np.inf  # it pays for the steps that it missed
 

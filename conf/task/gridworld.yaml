@@ -21,3 +21,4 @@ task:
   discount: null
   certainty: 1.0  # the chance that a move succeeds, as the solver believes it
   test_certainty: [1.0, 0.9, 0.8, 0.7, 0.6]
+  plausible: {certainty: [0.7, 0.8, 0.9, 1.0]}  # for alpha=auto

@@ -16,6 +16,7 @@ task:
     observation:
       theta: {cos: 0, sin: 1}
       omega: 2
+  plausible: {actuator_gain: [0.5, 2]}  # for alpha=auto
   trial:
     steps: 200
     episodes: 100

@@ -37,6 +37,7 @@ def run_job(config: DictConfig, kind: Kind, work: Work) -> None:
     record: dict[str, Any] = {"versions": {"lmgtorch": lmgtorch.__version__, "torch": str(torch.__version__)}}
     if in_sweep:
         record["in_sweep"] = Path(os.path.relpath(path, sweep)).as_posix()
+        record["overrides"] = OmegaConf.to_container(hydra.overrides.task)  # they name a job that fails early
     try:
         folder = OutputFolder(
             path, kind, record, overwrite=checks.flag("overwrite", config.overwrite), trains=kind == "run"
@@ -45,7 +46,7 @@ def run_job(config: DictConfig, kind: Kind, work: Work) -> None:
             require_none_hidden(hydra)
             plain = _plain_settings(config)  # first, since reading an override resolves it too
             overridden = [override.lstrip("+").partition("=")[0] for override in hydra.overrides.task]
-            settings, code_folders = applicable(plain, overridden), own_folders(hydra)
+            settings, code_folders = applicable(plain, overridden, in_sweep=in_sweep), own_folders(hydra)
             sys.path[:0] = code_folders
             folder.record.update(config=settings, code_folders=code_folders, seconds=progress.seconds)
             summary, failures = work(settings, destination, progress)

@@ -1,6 +1,7 @@
 """Run a controller on a plant, and record how each episode went."""
 
 from collections import deque
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
@@ -9,7 +10,8 @@ from torch import Tensor
 
 from lmgtorch.control.estimator import Feedback, Policy
 from lmgtorch.evaluation.trial import Trial
-from lmgtorch.plants.base import Plant, checked_reset
+from lmgtorch.plants.base import Plant
+from lmgtorch.plants.side_by_side import SideBySide
 from lmgtorch.task import Task, apply_to_rows
 
 # In widths of the state's range. An episode this far out has failed, and would only go on to overflow.
@@ -23,8 +25,37 @@ class Trajectory(NamedTuple):
     actions: Float[Tensor, "steps action"]
 
 
-class Episodes:
-    """A batch of episodes, run to their end. Tensors have one row an episode; None means "does not apply"."""
+class Episodes(NamedTuple):
+    """How one plant's episodes went. None means "does not apply"."""
+
+    cost: Float[Tensor, " episodes"]
+    effort: Float[Tensor, " episodes"]
+    returns: Float[Tensor, " episodes"] | None
+    trespassed: Bool[Tensor, " episodes"]
+    succeeded: Bool[Tensor, " episodes"] | None
+    arrival_times: Float[Tensor, " episodes"]
+    """When each episode last entered the success region."""
+    tail: Float[Tensor, "steps episodes state"] | None
+    """The last states, unless episodes end on arrival. One that ended sooner stays where it ended."""
+    trajectories: list[Trajectory]
+    """The first few episodes."""
+
+
+@torch.no_grad()
+def run_episodes(controller: Policy, task: Task, plants: Sequence[Plant], trial: Trial, seed: int) -> list[Episodes]:
+    """The trial on each plant, all in one batch."""
+    plant = SideBySide(plants)
+    batch = _Batch(task, trial, plant.reset(len(plants) * trial.episodes, seed, trial.starts(task.state, seed)))
+    feedback = controller.start()
+    for _ in range(trial.steps):
+        if not batch.running.any():
+            break
+        batch.advance(feedback, plant)
+    return batch.by_plant()
+
+
+class _Batch:
+    """Tensors have one row an episode, plant after plant."""
 
     cost: Tensor
     effort: Tensor
@@ -36,60 +67,49 @@ class Episodes:
     def __init__(self, task: Task, trial: Trial, starts: Tensor) -> None:
         self._task, self._trial, self._success = task, trial, trial.success or task.goal
         self._x = task.state.wrap(starts)
-        self._running = torch.ones(len(starts), dtype=torch.bool)
+        self.running = torch.ones(len(starts), dtype=torch.bool)
         self._steps, self._steps_there, self.cost, self.effort = starts.new_zeros(4, len(starts))
         self._lost, self.trespassed = torch.zeros(2, len(starts), dtype=torch.bool)
         self.returns: Float[Tensor, " episodes"] | None = None
         self._tail: deque[Tensor] = deque(maxlen=min(trial.hold or max(trial.steps // 10, 1), _LONGEST_TAIL))
         self._traced_states: list[Tensor] = []
         self._traced_actions: list[Tensor] = []
+        self._observe(None)
 
-    @classmethod
-    @torch.no_grad()
-    def run(cls, controller: Policy, task: Task, plant: Plant, trial: Trial, seed: int) -> "Episodes":
-        episodes = cls(task, trial, checked_reset(plant, task, trial.episodes, seed, trial.starts(task.state, seed)))
-        episodes._observe(None)
-        feedback = controller.start()
-        for _ in range(trial.steps):
-            if not episodes._running.any():
-                break
-            episodes._advance(feedback, plant)
-        return episodes
+    def by_plant(self) -> list[Episodes]:
+        count = self._trial.episodes
+        succeeded = (self._steps_there >= max(self._trial.hold, 1)) & ~self.trespassed & ~self._lost
+        arrival_times = (self._steps - self._steps_there + 1) * self._task.dt
+        tail, states = torch.stack(list(self._tail)), torch.stack(self._traced_states, dim=2)
+        none_taken = states.new_zeros(*states.shape[:2], 0, len(self._task.action))
+        actions = torch.stack(self._traced_actions, dim=2) if self._traced_actions else none_taken
 
-    @property
-    def succeeded(self) -> Bool[Tensor, " episodes"] | None:
-        if self._success is None:
-            return None
-        return (self._steps_there >= max(self._trial.hold, 1)) & ~self.trespassed & ~self._lost
+        def of_plant(index: int) -> Episodes:
+            rows = slice(index * count, (index + 1) * count)
+            traced = zip(states[index], actions[index], self._steps[rows].long().tolist(), strict=False)
+            return Episodes(
+                self.cost[rows],
+                self.effort[rows],
+                None if self.returns is None else self.returns[rows],
+                self.trespassed[rows],
+                None if self._success is None else succeeded[rows],
+                arrival_times[rows],
+                None if self._ends_on_arrival else tail[:, rows],
+                [Trajectory(x[: steps + 1].clone(), u[:steps].clone()) for x, u, steps in traced],
+            )
 
-    @property
-    def arrival_times(self) -> Float[Tensor, " episodes"]:
-        """When each episode last entered the success region."""
-        return (self._steps - self._steps_there + 1) * self._task.dt
-
-    @property
-    def tail(self) -> Float[Tensor, "steps episodes state"] | None:
-        """The last states, unless episodes end on arrival. One that ended sooner stays where it ended."""
-        return None if self._ends_on_arrival else torch.stack(list(self._tail))
-
-    @property
-    def trajectories(self) -> list[Trajectory]:
-        """The first few episodes."""
-        states = torch.stack(self._traced_states, dim=1)
-        none_taken = states.new_zeros(len(states), 0, len(self._task.action))
-        actions = torch.stack(self._traced_actions, dim=1) if self._traced_actions else none_taken
-        return [Trajectory(x[: int(n) + 1], u[: int(n)]) for x, u, n in zip(states, actions, self._steps, strict=False)]
+        return list(map(of_plant, range(len(states))))
 
     @property
     def _ends_on_arrival(self) -> bool:
         return self._success is not None and not self._trial.hold
 
-    def _advance(self, feedback: Feedback, plant: Plant) -> None:
-        task, running, x = self._task, self._running, self._x
+    def advance(self, feedback: Feedback, plant: Plant) -> None:
+        task, running, x = self._task, self.running, self._x
         u = feedback.advance(plant.measure(x)[:, task.sensing.measured], running)
         cost, effort = torch.zeros_like(self.cost), u.square().sum(-1) * task.dt
         cost[running] = task.step_cost(x[running]) + task.step_action_cost(u[running])
-        self._traced_actions.append(u[:_TRACED_EPISODES].clone())
+        self._traced_actions.append(self._traced(u))
 
         reached, ended, terminated, reward = plant.step(u.clone(), running)
         lost = running & ~(task.state.contains(reached, _RUNAWAY) & reached.isfinite().all(-1))
@@ -102,19 +122,22 @@ class Episodes:
         self.cost, self.effort = self.cost + charged * cost, self.effort + charged * effort
         if reward is not None:
             self.returns = reward.masked_fill(~running, 0) + (0 if self.returns is None else self.returns)
-        self._steps, self._lost, self._running = self._steps + running, self._lost | lost, running & ~lost
-        self._x = torch.where(self._running[:, None], task.state.wrap(reached), x)
+        self._steps, self._lost, self.running = self._steps + running, self._lost | lost, running & ~lost
+        self._x = torch.where(self.running[:, None], task.state.wrap(reached), x)
         self._observe(ended)
 
     def _observe(self, ended: Tensor | None) -> None:
-        running, x = self._running, self._x[self._running]
+        running, x = self.running, self._x[self.running]
         self._tail.append(self._x)
-        self._traced_states.append(self._x[:_TRACED_EPISODES].clone())
+        self._traced_states.append(self._traced(self._x))
         self.trespassed[running] |= self._task.is_forbidden(x)
         self._steps_there[running] = (self._steps_there[running] + 1) * self._is_there(x)
         if self._ends_on_arrival:
             running = running & (self._steps_there == 0)
-        self._running = running if ended is None else running & ~ended
+        self.running = running if ended is None else running & ~ended
+
+    def _traced(self, rows: Tensor) -> Float[Tensor, "plants traced dim"]:
+        return rows.reshape(-1, self._trial.episodes, rows.shape[-1])[:, :_TRACED_EPISODES].clone()
 
     def _is_there(self, x: Tensor) -> Tensor:
         return apply_to_rows("the trial's success", self._success, self._task.state.wrap(x)) != 0

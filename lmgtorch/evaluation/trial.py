@@ -1,7 +1,9 @@
 """How a controller is judged."""
 
+import copy
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Self
 
 import torch
 from jaxtyping import Float
@@ -12,6 +14,7 @@ from lmgtorch.errors import InputError
 from lmgtorch.space import Range, Space
 from lmgtorch.task import Function
 
+DEFAULT_STEPS = 500
 _BYTES_PER_EPISODE = 5000
 
 
@@ -46,6 +49,11 @@ class Trial:
         hardware.require_memory(
             self.episodes * _BYTES_PER_EPISODE, f"a trial of {self.episodes:,} episodes", "run fewer"
         )
+
+    def with_at_most(self, episodes: int) -> Self:
+        trial = copy.copy(self)
+        trial.episodes = min(self.episodes, episodes)
+        return trial
 
     def starts(self, space: Space, seed: int) -> Float[Tensor, "episodes state"] | None:
         if self.start is None:

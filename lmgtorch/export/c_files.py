@@ -12,6 +12,7 @@ from lmgtorch.control.controller import Controller
 from lmgtorch.errors import ExportError, FileError
 from lmgtorch.evaluation.evaluate import Outcome, evaluate
 from lmgtorch.evaluation.intervals import Estimate
+from lmgtorch.evaluation.scores import label_of_metric
 from lmgtorch.evaluation.trial import Trial
 from lmgtorch.export.c_source import render
 from lmgtorch.export.table import TableController, scaled
@@ -92,10 +93,10 @@ def _shortfall(task: Task, expected: Outcome, outcome: Outcome) -> str | None:
     allowances["cost"] = _COST_ALLOWANCE * abs(expected.cost.mean) if expected.cost else 0
     for name, axis in zip(task.state.names, task.state.axes, strict=True):
         allowances[f"steady_state_error/{name}"] = _STEADY_STATE_ALLOWANCE * (axis.high - axis.low)
-    for name, (label, wanted, _) in expected.metrics().items():
-        got = outcome.metrics()[name].estimate
+    for name, wanted in expected.scores.metrics.items():
+        got = outcome.scores.metrics[name]
         if name in allowances and wanted and got and _is_worse(got, wanted, allowances[name]):
-            return f"the {label} is {got.mean:.4g} against the controller's {wanted.mean:.4g}"
+            return f"the {label_of_metric(name)} is {got.mean:.4g} against the controller's {wanted.mean:.4g}"
     return None
 
 

@@ -9,15 +9,15 @@ from lmgtorch import dynamics, objectives, plants, seeds
 from lmgtorch.dynamics import Descent
 from lmgtorch.dynamics.frozen import Model
 from lmgtorch.errors import InputError
-from lmgtorch.evaluation.trial import Trial
+from lmgtorch.evaluation.trial import DEFAULT_STEPS, Trial
 from lmgtorch.pipeline.settings import TARGET, Settings, call, make
 from lmgtorch.plants import Plant
+from lmgtorch.plants.variations import Doubts
 from lmgtorch.space import Space
 from lmgtorch.task import System, Task
 
 _PLANTS: dict[str, Callable[..., Plant]] = {**plants.SIMULATORS, "gymnasium": plants.Gymnasium}
 _MODELS: dict[str, Callable[..., Model]] = {**dynamics.LEARNED, "exact": dynamics.Exact}
-_DEFAULT_TRIAL_STEPS = 500
 
 
 class Setup(NamedTuple):
@@ -27,6 +27,7 @@ class Setup(NamedTuple):
     trial: Trial
     log: Settings
     """How to read its logs."""
+    plausible: Doubts | None
 
     def required_plant(self) -> Plant:
         if self.plant is None:
@@ -60,6 +61,7 @@ def _setup(
     plant: Settings | None = None,
     trial: Settings | None = None,
     log: Settings | None = None,
+    plausible: Doubts | None = None,
     name: str | None = None,
     kind: str = "continuous",
     action_cost: Settings | None = None,
@@ -88,7 +90,7 @@ def _setup(
         discount=discount,
         temperature=temperature,
     )
-    trial = {"steps": _DEFAULT_TRIAL_STEPS} if trial is None else trial
+    trial = {"steps": DEFAULT_STEPS} if trial is None else trial
     if isinstance(trial, Mapping) and "success" in trial:
         trial = {**trial, "success": function("trial.success", objectives.REGIONS, trial["success"])}
     own_trial = isinstance(trial, Mapping) and TARGET in trial
@@ -99,4 +101,4 @@ def _setup(
     if not isinstance(made_trial, Trial):
         raise InputError(f"task.trial must give an instance of lmg.Trial, not a {type(made_trial).__name__}")
     made_trial.starts(task.state, 0)  # so that a mistake there is found before training, not after
-    return Setup(str(name or "the task"), task, made_plant, made_trial, {} if log is None else log)
+    return Setup(str(name or "the task"), task, made_plant, made_trial, {} if log is None else log, plausible)

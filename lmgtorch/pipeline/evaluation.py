@@ -1,80 +1,98 @@
 """Rerun a stored controller on its plant, with parameters varied."""
 
-import dataclasses
 import sys
 from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from lmgtorch import checks
 from lmgtorch.control.controller import Controller
 from lmgtorch.data.transitions import Transitions
 from lmgtorch.errors import FileError, InputError
+from lmgtorch.evaluation.evaluate import Outcome, evaluate
+from lmgtorch.evaluation.robustness import robustness
+from lmgtorch.evaluation.scores import Scores
+from lmgtorch.evaluation.trial import Trial
 from lmgtorch.pipeline import build
 from lmgtorch.pipeline.exports import Exports
-from lmgtorch.pipeline.results import Ending, publish, try_on_plant
-from lmgtorch.pipeline.settings import Settings, call, code_named_in
+from lmgtorch.pipeline.request import Request
+from lmgtorch.pipeline.results import Ending, publish, tell_robustness, try_on_plant
+from lmgtorch.pipeline.settings import Settings, code_named_in
+from lmgtorch.plants.variations import label_of
+from lmgtorch.report import maps
 from lmgtorch.report.board import Board
 from lmgtorch.report.findings import Findings
+from lmgtorch.report.gallery import Tile
 from lmgtorch.report.progress import Progress
 from lmgtorch.report.tables import controller_facts
 from lmgtorch.runs.folder import DATA, STAND_IN
 from lmgtorch.runs.stand_in_file import read_stand_in
 from lmgtorch.runs.stored import load
 
-
-@dataclasses.dataclass
-class Request:
-    run: str | None
-    vary: Settings | None
-    episodes: int | None
-    seed: int | None
-    trust: bool
-    export: object
-    table_resolution: int | Sequence[int] | None
+_SURVEY_EPISODES = 100
+_LONGEST_DRAWN_EPISODE = 2000
 
 
-def request(settings: Settings) -> Request:
-    asked = call("config", Request, settings)
-    if asked.run is None:
-        raise InputError("name the run to evaluate: run=DIR")
-    return asked
+class ContinuousRun:
+    def __init__(self, run: Path, record: dict[str, Any], asked: Request, own_folders: Sequence[str]) -> None:
+        trained, uses_own_code = record["config"], _allow_own_code(run, record, asked.trust, own_folders)
+        seed = trained.get("seed", 0)
+        try:
+            setup = build.setup(trained.get("task"))
+            model = build.model(trained.get("model"), setup, seed)[0] if uses_own_code else None
+        except InputError as error:
+            raise FileError(f"cannot rebuild the task in {run / 'run.json'}: {error}") from error
+        self._exports = Exports(asked.export, asked.table_resolution, setup.task.state)
+        if setup.plant is None:
+            setup = setup._replace(plant=read_stand_in(run / STAND_IN, setup.task))
+        controller = load(run, model=model)
+        if not isinstance(controller, Controller):
+            raise FileError(f"the controller in {run} is not the one that its run.json describes")
+        if asked.episodes is not None:
+            setup.trial.episodes = asked.episodes
+        if asked.seed is not None:
+            seed, setup.trial.seed = asked.seed, None if setup.trial.seed is None else asked.seed
+        self._run, self._trained, self._asked = run, trained, asked
+        self._setup, self._controller, self._seed = setup, controller, seed
+        self._vary = None if asked.robustness else trained.get("vary") if asked.vary is None else asked.vary
 
+    def evaluate(self, settings: Settings, folder: Path, progress: Progress) -> Ending:
+        setup, controller = self._setup, self._controller
+        findings = Findings({"run": str(self._run), **controller_facts(controller)})
+        data = Transitions.load(self._run / DATA) if (self._run / DATA).exists() else None
+        if self._asked.robustness:
+            self._survey(findings, progress)
+        outcomes = try_on_plant(controller, setup, self._vary, self._seed, progress)
+        self._exports.write(controller, setup, self._seed, folder, findings, progress)
+        with closing(Board(folder)) as board, progress.stage("report", "Writing the report"):
+            title, shown = f"Evaluation on {setup.name}", {**self._trained, "evaluation": settings}
+            return publish(folder, board, setup, controller, data, outcomes, findings, title, shown)
 
-def evaluate(
-    run: Path, record: dict[str, Any], settings: Settings, folder: Path, progress: Progress, own_folders: Sequence[str]
-) -> Ending:
-    asked = request(settings)
-    trained, uses_own_code = (
-        record["config"],
-        _allow_own_code(run, record, checks.flag("trust", asked.trust), own_folders),
-    )
-    seed = trained.get("seed", 0)
-    try:
-        setup = build.setup(trained.get("task"))
-        model = build.model(trained.get("model"), setup, seed)[0] if uses_own_code else None
-    except InputError as error:
-        raise FileError(f"cannot rebuild the task in {run / 'run.json'}: {error}") from error
-    exports = Exports(asked.export, asked.table_resolution, setup.task.state)
-    if setup.plant is None:
-        setup = setup._replace(plant=read_stand_in(run / STAND_IN, setup.task))
-    controller = load(run, model=model)
-    if not isinstance(controller, Controller):
-        raise FileError(f"the controller in {run} is not the one that its run.json describes")
-    findings = Findings({"run": str(run), **controller_facts(controller)})
-    data = Transitions.load(run / DATA) if (run / DATA).exists() else None
+    def scores(self) -> list[Scores]:
+        return [outcome.scores for outcome in self._try(self._setup.trial, self._vary)]
 
-    if asked.episodes is not None:
-        setup.trial.episodes = checks.whole("episodes", asked.episodes, least=1)
-    if asked.seed is not None:
-        seed = checks.whole("seed", asked.seed, least=0)
-        setup.trial.seed = None if setup.trial.seed is None else seed
-    outcomes = try_on_plant(controller, setup, asked.vary, seed, progress)
-    exports.write(controller, setup, seed, folder, findings, progress)
-    with closing(Board(folder)) as board, progress.stage("report", "Writing the report"):
-        title, shown = f"Evaluation on {setup.name}", {**trained, "evaluation": settings}
-        return publish(folder, board, setup, controller, data, outcomes, findings, title, shown)
+    def tiles(self) -> dict[str, Tile]:
+        trial = self._setup.trial.with_at_most(1)
+        trial.steps = max(min(trial.steps, _LONGEST_DRAWN_EPISODE), trial.hold)
+        return maps.tiles(self._setup.task, self._controller, self._try(trial, None)[0].trajectories[0])
+
+    def _try(self, trial: Trial, vary: Settings | None) -> list[Outcome]:
+        setup = self._setup
+        return evaluate(self._controller, setup.task, setup.required_plant(), trial, vary=vary, seed=self._seed)
+
+    def _survey(self, findings: Findings, progress: Progress) -> None:
+        setup = self._setup
+        with progress.stage("robustness", "Varying each parameter") as show:
+            tolerances = robustness(
+                self._controller,
+                setup.task,
+                setup.required_plant(),
+                setup.trial.with_at_most(self._asked.episodes or _SURVEY_EPISODES),
+                vary=self._asked.vary,
+                seed=self._seed,
+                callback=lambda outcome: show(label_of(outcome.parameters)),
+            )
+        tell_robustness(tolerances, findings)
 
 
 def _allow_own_code(run: Path, record: dict[str, Any], trust: bool, own_folders: Sequence[str]) -> bool:

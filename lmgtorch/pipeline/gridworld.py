@@ -1,86 +1,66 @@
 """Training and evaluation for a tabular task."""
 
-import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
 import torch
 
-from lmgtorch import checks, tabular
+from lmgtorch import checks, ladder, tabular
 from lmgtorch.errors import FileError, InputError, SolveError
-from lmgtorch.evaluation.evaluate import combinations
-from lmgtorch.pipeline.results import Ending, present
+from lmgtorch.evaluation.robustness import ADDED_VALUES, survey
+from lmgtorch.evaluation.scores import Scores
+from lmgtorch.pipeline.auto import Auto, reporting_rungs, tell_choice
+from lmgtorch.pipeline.grid_task import CERTAINTY, GridTask, GridTests, checked_changes
+from lmgtorch.pipeline.request import Request
+from lmgtorch.pipeline.results import Ending, present, tell_robustness
 from lmgtorch.pipeline.settings import Settings, call
+from lmgtorch.plants.imperfect import ADVERSARY
+from lmgtorch.plants.variations import Changes, Vary, alone_or_crossed, label_of, one_at_a_time, values_of
 from lmgtorch.report import grids
 from lmgtorch.report.board import Board
-from lmgtorch.report.findings import Findings, Results
+from lmgtorch.report.findings import Findings
+from lmgtorch.report.gallery import Tile
 from lmgtorch.report.progress import Progress
+from lmgtorch.report.scores import against_parameter
+from lmgtorch.report.tables import score_results
 from lmgtorch.runs.folder import CONTROLLER, LAYOUT
 from lmgtorch.runs.stored import load
 from lmgtorch.storage import write_atomically
-from lmgtorch.tabular import Evaluation, GridWorld, TabularController
-from lmgtorch.tabular.gridworld import Cell, checked_certainty
+from lmgtorch.tabular import GridWorld, Solution, TabularController
+from lmgtorch.tabular.choice import ALPHAS
 
 _NOTE = "Exact expectations from the start, by linear solves. The cost is the sum of the cells' costs."
-
-
-@dataclass
-class _Task:
-    name: str = "the grid world"
-    layout: str | Sequence[str] | None = None
-    map: str | None = None
-    start: Cell | None = None
-    goal: Cell | None = None
-    step_cost: float = 1.0
-    risky_cost: float = 200.0
-    discount: float | None = None
-    temperature: float = 1.0
-    certainty: float = 1.0
-    test_certainty: float | Iterable[float] | None = None
-
-    def __post_init__(self) -> None:
-        self.certainty = checked_certainty(self.certainty)
-        self.tested = _certainties(
-            {"certainty": self.certainty if self.test_certainty in (None, []) else self.test_certainty}
-        )
-
-    def world(self, stored: Path | None = None) -> GridWorld:
-        """A stored layout has its start and goal marked already."""
-        if stored is not None:
-            return GridWorld.read(stored, step_cost=self.step_cost, risky_cost=self.risky_cost)
-        options = {"start": self.start, "goal": self.goal, "step_cost": self.step_cost, "risky_cost": self.risky_cost}
-        if self.map is not None:
-            return GridWorld.read(str(self.map), **options)
-        if self.layout is None:
-            raise InputError("a tabular task needs task.layout or task.map")
-        return GridWorld(self.layout, self.start, self.goal, self.step_cost, self.risky_cost)
+_SURVEYED = {CERTAINTY: [0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99, 1], ADVERSARY: ADDED_VALUES[ADVERSARY]}
+_DEFAULT_DOUBT = 0.8  # times the certainty
 
 
 @dataclass
 class _Training:
     task: Settings
-    alpha: float
+    alpha: float | str
+    auto: Settings
     temperature: float | None
+    vary: Vary | None
+    pictures: bool
     seed: int
     """Nothing here is random, but a sweep may set it."""
 
 
 def train(settings: Settings, folder: Path, progress: Progress) -> Ending:
-    run = call("config", _Training, settings)
+    run, findings = call("config", _Training, settings), Findings()
     checks.whole("seed", run.seed, least=0)
-    task = _task(run.task)
-    world = task.world()
-    with progress.stage("solve", f"Solving {len(world.cost):,} states at alpha = {run.alpha}"):
-        controller = tabular.solve(
-            world.transitions(task.certainty),
-            world.cost,
-            world.terminal,
-            run.alpha,
-            temperature=task.temperature if run.temperature is None else run.temperature,
-            discount=task.discount,
-        ).controller()
+    findings.draws = checks.flag("pictures", run.pictures)
+    task, alpha, auto = GridTask.from_settings(run.task), ladder.checked_alpha(run.alpha), call("auto", Auto, run.auto)
+    world, tested = task.world(), task.tested(run.vary)
+    temperature = task.temperature if run.temperature is None else run.temperature
+    if alpha is None:
+        solution = _choose(task, world, auto, temperature, findings, progress)
+    else:
+        with progress.stage("solve", f"Solving {len(world.cost):,} states at alpha = {run.alpha}"):
+            solution = task.solve(world, alpha, temperature)
+    controller = solution.controller()
     if controller.values[world.start].isinf():
         raise SolveError(
             f"at certainty {task.certainty:g} the wind keeps the start from the goal; raise task.certainty"
@@ -88,100 +68,108 @@ def train(settings: Settings, folder: Path, progress: Progress) -> Ending:
     controller.cells = torch.from_numpy(world.cells.copy()).int()
     controller.save(folder / CONTROLLER)
     write_atomically(folder / LAYOUT, str(world).encode())
-    return _test(controller, task, world, task.tested, folder, f"Controller for {task.name}", settings, progress)
+    tests = GridTests(task, world, controller)
+    return _report(tests, tested, findings, f"Controller for {task.name}", settings, folder, progress)
 
 
-def evaluate(run: Path, trained: Settings, settings: Settings, folder: Path, progress: Progress) -> Ending:
-    if unused := [key for key in ("episodes", "export", "table_resolution") if settings[key] not in (None, [])]:
-        raise InputError(f"{unused[0]} does not apply to a tabular task")
-    try:
-        task = _task(trained["task"])
-        world = task.world(run / LAYOUT)
-    except InputError as error:
-        raise FileError(f"cannot rebuild the task in {run}: {error}") from error
-    controller = load(run)
-    if not (isinstance(controller, TabularController) and controller.cells.tolist() == world.cells.tolist()):
-        raise FileError(f"{run / LAYOUT} is not the grid that the controller was solved on; restore it")
-    tested = _certainties(settings["vary"]) if settings["vary"] not in (None, {}) else task.tested
-    shown = {**trained, "evaluation": settings}
-    return _test(controller, task, world, tested, folder, f"Evaluation on {task.name}", shown, progress)
+def _choose(
+    task: GridTask, world: GridWorld, auto: Auto, temperature: float, findings: Findings, progress: Progress
+) -> Solution:
+    doubts = auto.doubts(task.plausible)
+    changes = alone_or_crossed({CERTAINTY: _DEFAULT_DOUBT * task.certainty} if doubts is None else doubts)
+    winds = [each for each in checked_changes(changes, [CERTAINTY]) if each not in ({}, {CERTAINTY: task.certainty})]
+    with reporting_rungs(progress) as callback:
+        choice = tabular.choose_alpha(
+            world.transitions(task.certainty),
+            world.cost,
+            world.terminal,
+            {label_of(each): world.transitions(each[CERTAINTY]) for each in winds},
+            start=world.start,
+            alphas=auto.alphas or ALPHAS,
+            temperature=temperature,
+            discount=task.discount,
+            callback=callback,
+        )
+    tell_choice(choice, findings)
+    return choice.controller
 
 
-def _task(settings: Settings) -> _Task:
-    return call("task", _Task, {key: value for key, value in settings.items() if key != "kind"})
+class GridRun:
+    def __init__(self, run: Path, trained: Settings, asked: Request) -> None:
+        asked.refuse(("episodes", "export", "table_resolution"), "a tabular task")
+        try:
+            task = GridTask.from_settings(trained["task"])
+            world = task.world(run / LAYOUT)
+        except InputError as error:
+            raise FileError(f"cannot rebuild the task in {run}: {error}") from error
+        controller = load(run)
+        if not (isinstance(controller, TabularController) and controller.cells.tolist() == world.cells.tolist()):
+            raise FileError(f"{run / LAYOUT} is not the grid that the controller was solved on; restore it")
+        self._tests, self._trained, self._asked = GridTests(task, world, controller), trained, asked
+        self._tested = task.tested(trained.get("vary") if asked.vary is None or asked.robustness else asked.vary)
+
+    def evaluate(self, settings: Settings, folder: Path, progress: Progress) -> Ending:
+        tests, findings = self._tests, Findings()
+        if self._asked.robustness:
+            values = _SURVEYED | values_of(self._asked.vary)
+            checked_changes(one_at_a_time(values), list(_SURVEYED))
+            with progress.stage("robustness", "Varying each parameter"):
+                tolerances = survey({CERTAINTY: tests.task.certainty, ADVERSARY: 0.0}, values, tests.scores)
+            tell_robustness(tolerances, findings)
+        title, shown = f"Evaluation on {tests.task.name}", {**self._trained, "evaluation": settings}
+        return _report(tests, self._tested, findings, title, shown, folder, progress)
+
+    def scores(self) -> list[Scores]:
+        return self._tests.scores(self._tested)
+
+    def tiles(self) -> dict[str, Tile]:
+        world, tiles = (
+            self._tests.world,
+            {"value": grids.value(self._tests.world, self._tests.controller.values.numpy())},
+        )
+        for changes in (self._tested[0], self._tested[-1]):
+            if (test := self._tests.evaluation(changes)) is not None:
+                tiles[f"visits at {label_of(changes)}"] = grids.visits(world, test, label_of(changes))
+        return tiles
 
 
-def _certainties(vary: Settings) -> list[float]:
-    changes = combinations(vary)
-    if unknown := [name for name in vary if name != "certainty"]:
-        raise InputError(f"the grid world has no parameter {unknown[0]!r} to vary; it has certainty")
-    return list(dict.fromkeys(checked_certainty(change["certainty"]) for change in changes))
-
-
-def _test(
-    controller: TabularController,
-    task: _Task,
-    world: GridWorld,
-    certainties: Sequence[float],
-    folder: Path,
+def _report(
+    tests: GridTests,
+    tested: Sequence[Changes],
+    findings: Findings,
     title: str,
     settings: Settings,
+    folder: Path,
     progress: Progress,
 ) -> Ending:
-    policy, value, game, findings = controller.policy.numpy(), controller.values.numpy(), controller.game, Findings()
-    tests: dict[float, Evaluation] = {}
-    with progress.stage("evaluate", "Evaluating the policy") as show:
-        for certainty in certainties:
-            show(f"certainty {certainty:g}")
-            try:
-                tests[certainty] = tabular.evaluate(
-                    world.transitions(certainty),
-                    world.cost,
-                    world.terminal,
-                    policy,
-                    world.start,
-                    discount=task.discount,
-                )
-            except SolveError as error:
-                findings.warnings.append(f"At certainty {certainty:g} there is no result: {error}.")
-
+    task, world, controller = tests.task, tests.world, tests.controller
+    value, game = controller.values.numpy(), controller.game
+    with progress.stage("evaluate", "Evaluating the policy"):
+        scores = tests.scores(tested)
+    findings.warnings += tests.warnings
     height, width = world.grid.shape
     horizon = "first exit" if task.discount is None else f"discounted by {task.discount:g}"
     findings.facts = {
         "world": f"{width} x {height} cells, {len(value):,} states, solved at certainty {task.certainty:g}",
+        **findings.facts,
         "game": f"alpha = {game.alpha:.12g}, temperature = {game.temperature:.3g}, {horizon}",
         "solver": f"exact, residual {controller.residual:.1e}; the start's value is {value[world.start]:.9g}",
     }
-    figures = [_figures(world, tests.get(certainty)) for certainty in certainties]
-    finite = [{name: figure for name, figure in row.items() if math.isfinite(figure)} for row in figures]
-    findings.metrics = {
+    findings.metrics |= {
         "solver": {
             "states": len(value),
+            "alpha": game.alpha,
             "temperature": game.temperature,
             "residual": controller.residual,
             "start_value": float(value[world.start]),
         },
-        "evaluation": [
-            {"parameters": {"certainty": certainty}, **dict.fromkeys(row), **known}
-            for certainty, row, known in zip(certainties, figures, finite, strict=True)
-        ],
+        "evaluation": [each.describe() for each in scores],
     }
-    rows = [
-        [f"{certainty:g}", *("unknown" if math.isnan(figure) else f"{figure:.6g}" for figure in row.values())]
-        for certainty, row in zip(certainties, figures, strict=True)
-    ]
-    header = ["certainty", *(name.replace("_", " ") for name in figures[0])]
     with closing(Board(folder)) as board, progress.stage("report", "Writing the report"):
-        if tests:
-            findings.show("As the wind changes", grids.cost_against_certainty(tests, task.certainty))
-            findings.show("As the wind changes", grids.visits(world, tests))
-        findings.show("Controller", *grids.value_and_policy(world, value, policy))
-        return present(folder, board, title, findings, Results("Results", [header, *rows], _NOTE, finite), settings)
-
-
-def _figures(world: GridWorld, test: Evaluation | None) -> dict[str, float]:
-    names = ("cost", "steps", "risky_steps")
-    if test is None:
-        return dict.fromkeys(names, math.nan)
-    masks = (~world.terminal, world.risky)
-    return dict(zip(names, (test.cost_from_start, *(float(test.visits[mask].sum()) for mask in masks)), strict=True))
+        if findings.draws:
+            done = {label_of(each): test for each in tested if (test := tests.evaluation(each)) is not None}
+            findings.show("As the wind changes", *[against_parameter(scores)] if len(done) > 1 else [])
+            findings.show("As the wind changes", *[grids.visits_side_by_side(world, done)] if done else [])
+            policy = grids.policy(world, controller.policy.numpy())
+            findings.show("Controller", grids.value(world, value).alone("controller/value"), policy)
+        return present(folder, board, title, findings, score_results("Results", scores, _NOTE), settings)

@@ -2,18 +2,24 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from lmgtorch.errors import InputError
-from lmgtorch.pipeline import evaluation, gridworld, training
+from lmgtorch.ladder import AUTO
+from lmgtorch.pipeline import gridworld, training
+from lmgtorch.pipeline.comparison import compare
+from lmgtorch.pipeline.evaluation import ContinuousRun
+from lmgtorch.pipeline.request import Request, StoredRun
 from lmgtorch.pipeline.results import Ending
-from lmgtorch.pipeline.settings import Settings
+from lmgtorch.pipeline.settings import Settings, call
 from lmgtorch.report.progress import Progress
 from lmgtorch.runs.stored import finished_record
+from lmgtorch.runs.sweep import is_sweep
 
-_CONTINUOUS_ONLY = ("model", "solver", "data", "device", "export", "table_resolution")
+_CONTINUOUS_ONLY = ("model", "solver", "data", "device", "export", "table_resolution", "auto.refits", "auto.episodes")
 
 
-def applicable(settings: Settings, overridden: Sequence[str]) -> Settings:
+def applicable(settings: Settings, overridden: Sequence[str], *, in_sweep: bool) -> Settings:
     """The settings that apply. The others have defaults too, so only the overridden keys tell what was asked for."""
     unused: tuple[str, ...]
     if _is_tabular(settings):
@@ -25,6 +31,8 @@ def applicable(settings: Settings, overridden: Sequence[str]) -> Settings:
     for key in overridden:
         if key in unused or key.partition(".")[0] in unused:
             raise InputError(f"{key} does not apply {reason}")
+        if key.partition(".")[0] == AUTO and settings.get("alpha") != AUTO and not in_sweep:  # which may have both
+            raise InputError(f"{key} does not apply without alpha={AUTO}")
     return {key: value for key, value in settings.items() if key not in unused}
 
 
@@ -35,12 +43,16 @@ def train(settings: Settings, folder: Path, progress: Progress) -> Ending:
 
 def evaluate(settings: Settings, folder: Path, progress: Progress, own_folders: Sequence[str] = ()) -> Ending:
     """Write an evaluation's files into `folder`."""
-    request = evaluation.request(settings)
-    run = Path(str(request.run)).expanduser()
-    record = finished_record(run)
-    if _is_tabular(record["config"]):
-        return gridworld.evaluate(run, record["config"], settings, folder, progress)
-    return evaluation.evaluate(run, record, settings, folder, progress, own_folders)
+    asked = call("config", Request, settings)
+
+    def reopen(run: Path, record: dict[str, Any]) -> StoredRun:
+        if _is_tabular(record["config"]):
+            return gridworld.GridRun(run, record["config"], asked)
+        return ContinuousRun(run, record, asked, own_folders)
+
+    if is_sweep(asked.folder):
+        return compare(asked, reopen, settings, folder, progress)
+    return reopen(asked.folder, finished_record(asked.folder)).evaluate(settings, folder, progress)
 
 
 def _is_tabular(settings: Settings) -> bool:

@@ -66,7 +66,8 @@ class Logged:
             key: dict(zip(names, errors.T.tolist(), strict=True))
             for key, errors in (("rmse", rmse), ("rmse_of_no_change", plain))
         }
-        self._findings.show("Validation", *predicted_and_measured(self._held_out, prediction))
+        if self._findings.draws:
+            self._findings.show("Validation", *predicted_and_measured(self._held_out, prediction))
         for name, error, of_no_change in zip(names, rmse[-1].tolist(), plain[-1].tolist(), strict=True):
             if error > _POOR_FORECAST * of_no_change > 0:
                 self._findings.warnings.append(
@@ -104,4 +105,4 @@ class Logged:
                 "so a poor predicted result may be its fault, and not the controller's. A longer log would tell."
             )
         starts = self._unseen.state[:: len(self._unseen) // _MOST_STARTS + 1]
-        return StandIn(model, starts, system.state.vector("the noise", self.noise, others=0))
+        return StandIn(system, model, starts, self.noise)

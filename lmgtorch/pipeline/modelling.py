@@ -44,7 +44,7 @@ class Modelled(NamedTuple):
 
 class Modelling:
     def __init__(self, model: Settings, data: Settings, setup: build.Setup, seed: int) -> None:
-        self.unfitted, self._descent = build.model(model, setup, seed)
+        self.unfitted, self.descent = build.model(model, setup, seed)
         self.name = str(model.get("name") or model[TARGET])
         self._data, self._setup, self._seed = call("data", _DataSettings, data), setup, seed
         if self._data.path is None:
@@ -77,7 +77,7 @@ class Modelling:
 
             if logged is not None:
                 data, rounds = logged.data, ""
-                fitted = fit(model, task, data, descent=self._descent, seed=self._seed, callback=lambda s: record(1, s))
+                fitted = fit(model, task, data, descent=self.descent, seed=self._seed, callback=lambda s: record(1, s))
             else:
                 learned = learn(
                     task,
@@ -88,7 +88,7 @@ class Modelling:
                     alpha=alpha,
                     temperature=temperature,
                     episode_steps=settings.episode_steps,
-                    descent=self._descent,
+                    descent=self.descent,
                     seed=self._seed,
                     callback=record,
                 )
@@ -103,6 +103,6 @@ class Modelling:
             f"{self.name} from {len(data):,} steps{rounds}{left_out}; held-out one-step RMSE: {errors}"
         )
         findings.metrics["model"] = {"name": self.name, "steps": len(data), "held_out_rmse": fitted.held_out_error}
-        if fits:
+        if fits and findings.draws:
             findings.show("Training", curves.model_loss(fits[max(fits)]))
         return Modelled(fitted.model, data, logged)

@@ -1,22 +1,25 @@
 """What training and evaluation both end with: the trial, the report, and a summary for the terminal."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from lmgtorch.control.controller import Controller
 from lmgtorch.data.transitions import Transitions
 from lmgtorch.evaluation.coverage import coverage, visited_states
-from lmgtorch.evaluation.evaluate import Outcome, combinations, evaluate
+from lmgtorch.evaluation.evaluate import Outcome, evaluate
+from lmgtorch.evaluation.robustness import Tolerance
 from lmgtorch.pipeline.build import Setup
 from lmgtorch.pipeline.settings import Settings
 from lmgtorch.plants.stand_in import StandIn
+from lmgtorch.plants.variations import combinations
 from lmgtorch.report import curves, maps
 from lmgtorch.report.board import Board
 from lmgtorch.report.findings import Findings, Results
 from lmgtorch.report.page import write_page
 from lmgtorch.report.progress import Progress
-from lmgtorch.report.tables import coverage_warnings, outcome_results, summary
+from lmgtorch.report.scores import against_parameter, tolerances
+from lmgtorch.report.tables import coverage_warnings, outcome_results, summary, tolerance_results
 from lmgtorch.runs.folder import METRICS, REPORT
 from lmgtorch.storage import write_json
 
@@ -66,24 +69,39 @@ def publish(
         "is_prediction": is_prediction,
         "coverage": covered._asdict(),
     }
-    sections = {
-        "As the plant changes": [curves.metrics(outcomes)] if len(outcomes) > 1 else [],
-        "Validation": [],
-        "Controller": maps.value_and_policy(setup.task, controller, outcomes[0].trajectories[0]),
-        "Trajectory": [curves.trajectories(setup.task, outcomes)],
-        "Data": [] if data is None else [maps.data_and_visits(setup.task.state, data, visited)],
-        **findings.sections,
-    }
-    findings.sections = {heading: pictures for heading, pictures in sections.items() if pictures}
+    if findings.draws:
+        scores = [outcome.scores for outcome in outcomes]
+        sections = {
+            "As the plant changes": [against_parameter(scores)] if len(outcomes) > 1 else [],
+            **{heading: [] for heading in ("Robustness", "The choice of alpha", "Validation")},
+            "Controller": maps.value_and_policy(setup.task, controller, outcomes[0].trajectories[0]),
+            "Trajectory": [curves.trajectories(setup.task, outcomes)],
+            "Data": [] if data is None else [maps.data_and_visits(setup.task.state, data, visited)],
+            **findings.sections,
+        }
+        findings.sections = {heading: pictures for heading, pictures in sections.items() if pictures}
     leaving = coverage_warnings(covered, from_log=settings.get("data", {}).get("path") is not None)
     findings.warnings = [*[_PREDICTION] * is_prediction, *findings.warnings, *leaving]
     heading = "Predicted results, on a model" if is_prediction else "Results on the plant"
     return present(folder, board, title, findings, outcome_results(heading, outcomes), settings)
 
 
+def tell_robustness(by_parameter: Mapping[str, Tolerance], findings: Findings) -> None:
+    findings.tables.append(tolerance_results(by_parameter))
+    findings.show("Robustness", *tolerances(by_parameter))
+    findings.metrics["robustness"] = {
+        name: {
+            "nominal": each.nominal,
+            "works": each.works,
+            "evaluation": [scores.describe() for scores in each.scores],
+        }
+        for name, each in by_parameter.items()
+    }
+
+
 def present(folder: Path, board: Board, title: str, findings: Findings, results: Results, settings: Settings) -> Ending:
     """Write the metrics, the page and the same pictures to TensorBoard."""
     write_json(folder / METRICS, findings.metrics)
-    board.results(settings, results.figures, [picture for shown in findings.sections.values() for picture in shown])
+    board.results(settings, results.figures, findings.pictures)
     write_page(folder / REPORT, title, findings, results, settings)
     return Ending(summary(title, findings, results), findings.failures)

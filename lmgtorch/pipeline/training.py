@@ -4,17 +4,20 @@ from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-from lmgtorch import checks, hardware
+from lmgtorch import checks, hardware, ladder
 from lmgtorch.control.controller import Controller
-from lmgtorch.dynamics.frozen import Model
 from lmgtorch.errors import InputError
-from lmgtorch.game import Game
-from lmgtorch.pipeline import build
+from lmgtorch.pipeline import build, plausible
+from lmgtorch.pipeline.auto import Auto, reporting_rungs, tell_choice
+from lmgtorch.pipeline.choice import choose_alpha
 from lmgtorch.pipeline.exports import Exports
-from lmgtorch.pipeline.modelling import Modelling
+from lmgtorch.pipeline.modelling import Modelled, Modelling
 from lmgtorch.pipeline.results import Ending, publish, try_on_plant
 from lmgtorch.pipeline.settings import Settings, call
+from lmgtorch.plants.imperfect import Imperfect
+from lmgtorch.plants.variations import Vary, combinations, variations_of
 from lmgtorch.report import curves
 from lmgtorch.report.board import Board
 from lmgtorch.report.findings import Findings
@@ -25,6 +28,8 @@ from lmgtorch.runs.stand_in_file import write_stand_in
 from lmgtorch.runs.stored import load
 from lmgtorch.solver.solution import SolverStep
 from lmgtorch.solver.solve import MAX_STEPS, plan, solve
+
+_EXPLORING_ALPHA = 0.75  # for the rounds of learning that come before alpha=auto can choose
 
 
 @dataclass
@@ -44,7 +49,10 @@ class _Training:
         model: Settings,
         solver: Settings,
         data: Settings,
-        alpha: float,
+        alpha: float | str,
+        auto: Settings,
+        vary: Vary | None,
+        pictures: bool,
         temperature: float | None,
         seed: int,
         device: str,
@@ -52,47 +60,78 @@ class _Training:
         table_resolution: int | Sequence[int] | None,
     ) -> None:
         self.setup = build.setup(task)
-        self.alpha = Game(alpha).alpha
+        self.alpha, self.auto = ladder.checked_alpha(alpha), call("auto", Auto, auto)
+        self.vary, self.pictures = vary, checks.flag("pictures", pictures)
         self.temperature = None if temperature is None else checks.positive("temperature", temperature)
         self.seed, self.device = checks.whole("seed", seed, least=0), hardware.usable_device(device)
         self.modelling = Modelling(model, data, self.setup, self.seed)
         self.solver = call("solver", _SolverSettings, solver)
         plan(self.setup.task, self.solver.name, self.solver.resolution, self.solver.action_nodes, self.device)
         self.exports = Exports(export, table_resolution, self.setup.task.state)
+        self._check_variations()
 
-    def solve(self, model: Model, findings: Findings, board: Board, progress: Progress) -> Controller:
+    def _check_variations(self) -> None:
+        task, plant = self.setup.task, self.setup.plant
+        believed = plausible.before_fitting(task, self.modelling.unfitted)
+        variations_of(Imperfect(plant or believed, task, lambda x: x), combinations(self.vary))
+        if self.alpha is None:
+            plausible.declared(task, believed, self.auto.doubts(self.setup.plausible) or {})
+
+    def solve(self, modelled: Modelled, findings: Findings, board: Board, progress: Progress) -> Controller:
         history: list[SolverStep] = []
-        with progress.stage("solve", f"Solving at alpha = {self.alpha:g}") as show:
+        options: dict[str, Any] = {
+            "temperature": self.temperature,
+            "solver": self.solver.name,
+            "resolution": self.solver.resolution,
+            "action_nodes": self.solver.action_nodes,
+            "max_steps": self.solver.max_steps,
+            "device": self.device,
+        }
+        if self.alpha is None:
+            controller = self._choose(modelled, options, findings, progress)
+        else:
+            with progress.stage("solve", f"Solving at alpha = {self.alpha:g}") as show:
 
-            def record(step: SolverStep) -> None:
-                history.append(step)
-                board.solver_step(step)
-                show(f"{step.basis}, step {step.step}, residual {step.residual:.1e}")
+                def record(step: SolverStep) -> None:
+                    history.append(step)
+                    board.solver_step(step)
+                    show(f"{step.basis}, step {step.step}, residual {step.residual:.1e}")
 
-            controller = solve(
-                self.setup.task,
-                model,
-                self.alpha,
-                temperature=self.temperature,
-                solver=self.solver.name,
-                resolution=self.solver.resolution,
-                action_nodes=self.solver.action_nodes,
-                max_steps=self.solver.max_steps,
-                device=self.device,
-                callback=record,
-            )
+                controller = solve(self.setup.task, modelled.model, self.alpha, callback=record, **options)
         controller.translation = None if self.setup.plant is None else self.setup.plant.translation
         findings.facts |= controller_facts(controller)
-        findings.show("Training", curves.solver_residual(history))
+        if history and findings.draws:
+            findings.show("Training", curves.solver_residual(history))
         findings.metrics["solver"] = {
             "name": controller.basis.name,
             "resolution": controller.basis.resolution,
+            "alpha": controller.game.alpha,
             "temperature": controller.game.temperature,
             "average_cost": controller.average_cost,
             **controller.diagnostics._asdict(),
         }
         # Plants step on the CPU, and a stored controller loads there.
         return controller.cpu()
+
+    def _choose(self, modelled: Modelled, options: Settings, findings: Findings, progress: Progress) -> Controller:
+        with reporting_rungs(progress) as callback:
+            choice = choose_alpha(
+                self.setup.task,
+                modelled.model,
+                modelled.data,
+                self.setup.trial.with_at_most(self.auto.episodes),
+                vary=self.auto.doubts(self.setup.plausible),
+                refits=self.auto.refits,
+                alphas=self.auto.alphas or ladder.ALPHAS,
+                noise=None if modelled.logged is None else modelled.logged.noise,
+                untrained=self.modelling.unfitted,
+                descent=self.modelling.descent,
+                seed=self.seed,
+                callback=callback,
+                **options,
+            )
+        tell_choice(choice, findings)
+        return choice.controller
 
     def save(self, controller: Controller, path: Path) -> None:
         """A user's model may keep what it learned where no file can hold it. Find that out now, not on the rig."""
@@ -105,16 +144,17 @@ class _Training:
 
 
 def train(settings: Settings, folder: Path, progress: Progress) -> Ending:
-    run, findings = call("config", _Training, settings), Findings()
+    run = call("config", _Training, settings)
+    findings, exploring = Findings(draws=run.pictures), _EXPLORING_ALPHA if run.alpha is None else run.alpha
     with closing(Board(folder)) as board:
-        model, data, logged = run.modelling.run(run.alpha, run.temperature, findings, board, progress)
+        model, data, logged = modelled = run.modelling.run(exploring, run.temperature, findings, board, progress)
         setup = run.setup
         if logged is not None and setup.plant is None:
             with progress.stage("stand-in", "Fitting a second model, to stand in for the plant"):
                 stand_in = logged.stand_in(model, run.seed)
             write_stand_in(stand_in, folder / STAND_IN)
             setup = setup._replace(plant=stand_in)
-        controller = run.solve(model, findings, board, progress)
+        controller = run.solve(modelled, findings, board, progress)
         if logged is not None:
             controller.expect_noise(logged.noise)
             with progress.stage("validate", "Validating on the held-out log"):
@@ -123,7 +163,7 @@ def train(settings: Settings, folder: Path, progress: Progress) -> Ending:
         if data is not None:
             data.save(folder / DATA)
 
-        outcomes = try_on_plant(controller, setup, None, run.seed, progress)
+        outcomes = try_on_plant(controller, setup, run.vary, run.seed, progress)
         run.exports.write(controller, setup, run.seed, folder, findings, progress)
         with progress.stage("report", "Writing the report"):
             title = f"Controller for {setup.name}"

@@ -114,12 +114,16 @@ class Simulator(Plant):
         return Step(self._state)
 
 
-def checked_reset(plant: Plant, system: System, episodes: int, seed: int, start: Tensor | None = None) -> Tensor:
-    """Reset a plant, and make sure that it is one for this task."""
+def require_plant(plant: Plant, system: System) -> None:
     if not isinstance(plant, Plant):
         raise InputError(f"a plant must be an instance of lmg.plants.Simulator or Plant, not {plant!r}")
     if not math.isclose(own_dt := getattr(plant, "dt", system.dt), system.dt):
         raise InputError(f"the plant's dt is {own_dt:g}, but the task's is {system.dt:g}; make them the same")
+
+
+def checked_reset(plant: Plant, system: System, episodes: int, seed: int, start: Tensor | None = None) -> Tensor:
+    """Reset a plant, and make sure that it is one for this task."""
+    require_plant(plant, system)
     states = plant.reset(episodes, seed, start)
     if states.shape != (episodes, len(system.state)) or not states.isfinite().all():
         raise InputError(

@@ -1,6 +1,6 @@
 """The unbalanced disk, as its owners identify it (Gerben I. Beintema, gym-unbalanced-disk):
 
-    inertia·ω̇ = −frequency²·sin θ − damping·ω − friction·sign(ω) + gain·u
+    inertia·ω̇ = −frequency²·sin θ − damping·ω − friction·sign(ω) + motor·u
 
 θ = 0 hangs down, and u is a voltage. Their tanh(ω/0.001) is taken as the sign, which it equals above 0.005 rad/s.
 """
@@ -22,20 +22,20 @@ class Disk(Simulator):
     frequency: float = 11.3398
     damping: float = 1.33283
     friction: float = 6.06273
-    gain: float = 28.1362
-    sensor_noise: float = 0.001
+    motor: float = 28.1362
+    encoder_noise: float = 0.001
     dt: float = 0.025
 
     def __post_init__(self) -> None:
         for name in ("inertia", "dt"):
             checks.positive(name, getattr(self, name))
-        for name in ("frequency", "damping", "friction", "gain", "sensor_noise"):
+        for name in ("frequency", "damping", "friction", "motor", "encoder_noise"):
             checks.finite(name, getattr(self, name))
 
     def dynamics(self, x: Tensor, u: Tensor) -> Tensor:
         """Leapfrog steps."""
         (theta, omega), step = x.unbind(-1), self.dt / _SUBSTEPS
-        drive, per_torque = self.gain * u[..., 0], step / self.inertia
+        drive, per_torque = self.motor * u[..., 0], step / self.inertia
         for _ in range(_SUBSTEPS):
             theta = theta + omega * (step / 2)
             push = (drive - self.frequency**2 * theta.sin() - self.damping * omega) * per_torque
@@ -48,7 +48,7 @@ class Disk(Simulator):
         return torch.zeros(episodes, 2, dtype=torch.float64)
 
     def add_sensor_noise(self, x: Tensor, generator: torch.Generator) -> Tensor:
-        return x + self.sensor_noise * torch.randn(x.shape, generator=generator, dtype=x.dtype)
+        return x + self.encoder_noise * torch.randn(x.shape, generator=generator, dtype=x.dtype)
 
 
 def _with_dry_friction(speed: Tensor, push: Tensor, grip: float) -> Tensor:

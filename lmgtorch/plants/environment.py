@@ -45,7 +45,10 @@ class Gymnasium(Plant):
         self._environments: list[Any] = []
         sample = self._make()
         self._defaults = numeric_attributes(sample.unwrapped)
+        self._defaults.pop("dt", None)  # it belongs to the task
         self.translation = _translation(task, sample, observation, id)
+        # A raised actuator gain must not send what the environment does not accept.
+        self._limits = getattr(sample.action_space, "low", -np.inf), getattr(sample.action_space, "high", np.inf)
         sample.close()
         self._attributes = self.varied(attributes or {})._attributes
 
@@ -60,7 +63,7 @@ class Gymnasium(Plant):
         return torch.from_numpy(self.translation.to_state(self._seen))
 
     def step(self, action: Tensor, running: Tensor) -> Step:
-        commands = self.translation.to_environment(action.numpy())
+        commands = self.translation.to_environment(action.numpy().clip(*self._limits))
         (terminated, truncated), rewards = np.zeros((2, len(action)), dtype=bool), np.zeros(len(action))
         for index in np.flatnonzero(running.numpy()):
             self._seen[index], reward, terminated[index], truncated[index], _ = self._environments[index].step(

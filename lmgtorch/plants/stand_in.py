@@ -1,35 +1,62 @@
-"""A model in the place of a plant that cannot be run."""
+"""A model in the place of a plant that cannot, or must not, be run."""
 
-from collections.abc import Callable
+import copy
+from collections.abc import Callable, Mapping
+from typing import Self
 
 import torch
 from jaxtyping import Float
+from numpy.typing import ArrayLike
 from torch import Tensor
 
+from lmgtorch import checks
+from lmgtorch.errors import InputError
 from lmgtorch.plants.base import Simulator
+from lmgtorch.task import System
 
 
 class StandIn(Simulator):
-    """Args:
-    starts: States to draw the starts from.
-    noise: The standard deviation of each state's readings.
+    """Past the ranges, where a learned model is wild, the state changes as it would at their edge.
+
+    Args:
+        starts: States to draw the starts from.
+        reading_noise: By name, the standard deviation of each state's readings.
+        state_noise: The same for what each step adds to the state itself.
     """
 
     def __init__(
         self,
+        task: System,
         model: Callable[[Tensor, Tensor], Tensor],
-        starts: Float[Tensor, "n state"],
-        noise: Float[Tensor, " state"],
+        starts: Float[Tensor, "n state"] | ArrayLike,
+        reading_noise: Mapping[str, float] | None = None,
+        state_noise: Mapping[str, float] | None = None,
     ) -> None:
-        self.model, self.starts, self.noise = model, starts, noise
-        self.gain = 1.0
-        """Multiplies the action. It is the one parameter to vary."""
+        self.system, self.model, self.starts = task.system, model, checks.as_tensor("starts", starts).double()
+        if self.starts.shape[1:] != (len(task.state),) or not len(self.starts):
+            raise InputError(f"starts must have shape (n, {len(task.state)}), not {tuple(self.starts.shape)}")
+        self.reading_noise, self.state_noise = (
+            task.state.vector("the noise", noise, others=0) if noise else self.starts.new_zeros(len(task.state))
+            for noise in (reading_noise, state_noise)
+        )
+
+    def _with_parameters(self, changes: Mapping[str, float]) -> Self:
+        return copy.copy(self)  # it has none, and its twins can share the model
 
     def dynamics(self, x: Tensor, u: Tensor) -> Tensor:
-        return self.model(x, self.gain * u)
+        inside = self.system.state.confine(x)
+        return x + self.system.state.wrap(self.model(inside.clone(), u) - inside)
 
     def start(self, episodes: int, generator: torch.Generator) -> Tensor:
-        return self.starts[torch.randint(len(self.starts), (episodes,), generator=generator)]
+        order = torch.randperm(len(self.starts), generator=generator)
+        return self.starts[order[torch.arange(episodes) % len(order)]]
+
+    def add_noise(self, x: Tensor, generator: torch.Generator) -> Tensor:
+        return _with_noise(x, self.state_noise, generator)
 
     def add_sensor_noise(self, x: Tensor, generator: torch.Generator) -> Tensor:
-        return x + self.noise * torch.randn(x.shape, generator=generator, dtype=x.dtype)
+        return _with_noise(x, self.reading_noise, generator)
+
+
+def _with_noise(x: Tensor, deviations: Tensor, generator: torch.Generator) -> Tensor:
+    return torch.addcmul(x, deviations, torch.randn(x.shape, generator=generator, dtype=x.dtype))

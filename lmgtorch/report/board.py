@@ -2,7 +2,7 @@
 
 import io
 import json
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from matplotlib.image import imread
@@ -11,6 +11,7 @@ from torch.utils.tensorboard import SummaryWriter
 from lmgtorch.dynamics import FitStep
 from lmgtorch.report.canvas import Picture
 from lmgtorch.solver.solution import SolverStep
+from lmgtorch.storage import flattened
 
 
 class Board:
@@ -35,19 +36,14 @@ class Board:
         for picture in pictures:
             self._writer.add_image(picture.tag, imread(io.BytesIO(picture.png))[..., :3], 0, dataformats="HWC")
         first, *others = ({f"evaluation/{name}": figure for name, figure in row.items()} for row in figures)
+        shown = {
+            key: each if isinstance(each, int | float | str) else json.dumps(each) for key, each in flattened(settings)
+        }
         # "." keeps them in this run; the default makes a stray sub-run.
-        self._writer.add_hparams(dict(_flatten(settings)), first, run_name=".", global_step=0)
+        self._writer.add_hparams(shown, first, run_name=".", global_step=0)
         for step, means in enumerate(others, start=1):
             for tag, mean in means.items():
                 self._writer.add_scalar(tag, mean, step)
 
     def close(self) -> None:
         self._writer.close()
-
-
-def _flatten(settings: Mapping[str, object], prefix: str = "") -> Iterator[tuple[str, object]]:
-    for key, value in settings.items():
-        if isinstance(value, Mapping):
-            yield from _flatten(value, f"{prefix}{key}.")
-        elif value is not None:
-            yield f"{prefix}{key}", value if isinstance(value, int | float | str) else json.dumps(value)

@@ -24,9 +24,9 @@ def panels(count: int, *, width: float, height: float = 3.0) -> tuple[Figure, li
     return figure, made
 
 
-def picture(tag: str, caption: str, figure: Figure) -> Picture:
+def picture(tag: str, caption: str, figure: Figure, dpi: int = 130) -> Picture:
     buffer = io.BytesIO()
-    figure.savefig(buffer, format="png", dpi=130, metadata={"Software": None})
+    figure.savefig(buffer, format="png", dpi=dpi, metadata={"Software": None})
     return Picture(tag, caption, buffer.getvalue())
 
 

@@ -1,12 +1,13 @@
-"""Pictures over steps, time and plant parameters."""
+"""Pictures over steps and time."""
 
 from collections.abc import Sequence
 
 import numpy as np
-from matplotlib.ticker import MaxNLocator, PercentFormatter
+from matplotlib.ticker import MaxNLocator
 
 from lmgtorch.dynamics import FitStep
 from lmgtorch.evaluation.evaluate import Outcome
+from lmgtorch.plants.variations import label_of
 from lmgtorch.report.canvas import Picture, panels, picture, text
 from lmgtorch.solver.solution import SolverStep
 from lmgtorch.task import System
@@ -52,41 +53,13 @@ def trajectories(system: System, outcomes: Sequence[Outcome]) -> Picture:
         series = [*path.numpy().T, *actions.numpy().T]
         for axes, values in zip(made, series, strict=True):
             axes.plot(
-                np.arange(len(values)) * system.dt, values, linewidth=1.2, label=_label(outcomes[index].parameters)
+                np.arange(len(values)) * system.dt,
+                values,
+                linewidth=1.2,
+                label=text(label_of(outcomes[index].parameters)),
             )
     for axes, name in zip(made, names, strict=True):
         axes.set(xlabel="time (s)", ylabel=text(name))
     if len(outcomes) > 1:
         made[0].legend(fontsize="small")
     return picture("evaluation/trajectory", "The first episode.", figure)
-
-
-def metrics(outcomes: Sequence[Outcome]) -> Picture:
-    """Each metric against the parameter with the most values, with a line for each setting of the others."""
-    names = list(outcomes[0].parameters)
-    across = max(names, key=lambda name: len({outcome.parameters[name] for outcome in outcomes}))
-    lines: dict[str, list[Outcome]] = {}
-    for outcome in sorted(outcomes, key=lambda outcome: outcome.parameters[across]):
-        others = {name: value for name, value in outcome.parameters.items() if name != across}
-        lines.setdefault(_label(others), []).append(outcome)
-
-    shown = outcomes[0].metrics()
-    figure, made = panels(len(shown), width=2.9)
-    for axes, (name, metric) in zip(made, shown.items(), strict=True):
-        for label, line in lines.items():
-            estimates = [outcome.metrics()[name].estimate or (None,) * 3 for outcome in line]
-            mean, low, high = np.array(estimates, dtype=float).T
-            positions = [outcome.parameters[across] for outcome in line]
-            axes.errorbar(positions, mean, [mean - low, high - mean], marker="o", markersize=4, capsize=3, label=label)
-        axes.set_xlabel(text(across))
-        axes.set_title(text(metric.label), fontsize="medium")
-        if metric.is_rate:
-            axes.set_ylim(-0.03, 1.03)
-            axes.yaxis.set_major_formatter(PercentFormatter(1))
-    if len(lines) > 1:
-        made[0].legend(fontsize="small")
-    return picture("evaluation/metrics", "Means over the episodes, with 95% confidence intervals.", figure)
-
-
-def _label(parameters: dict[str, float]) -> str:
-    return text(", ".join(f"{name} = {value:g}" for name, value in parameters.items()))

@@ -1,5 +1,6 @@
 """What the steps of a run have to tell, gathered for its summary, its page and its metrics."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -11,7 +12,7 @@ class Results(NamedTuple):
     table: list[list[str]]
     """A header, then a row for each plant."""
     note: str
-    figures: list[dict[str, float]]
+    figures: Sequence[dict[str, float]] = ()
     """The same as numbers, by name."""
 
 
@@ -23,6 +24,15 @@ class Findings:
     sections: dict[str, list[Picture]] = field(default_factory=dict)
     failures: list[str] = field(default_factory=list)
     """What was asked for and could not be made. The rest of the run still stands."""
+    tables: list[Results] = field(default_factory=list)
+    """Those after the main one."""
+    draws: bool = True
+    """Whether pictures are wanted."""
+
+    @property
+    def pictures(self) -> list[Picture]:
+        return [picture for shown in self.sections.values() for picture in shown]
 
     def show(self, heading: str, *pictures: Picture) -> None:
-        self.sections.setdefault(heading, []).extend(pictures)
+        if pictures:
+            self.sections.setdefault(heading, []).extend(pictures)

@@ -11,6 +11,7 @@ from matplotlib.patches import Patch, Rectangle
 from matplotlib.ticker import MaxNLocator
 
 from lmgtorch.report.canvas import Picture, panels, picture
+from lmgtorch.report.gallery import Tile
 from lmgtorch.tabular import Evaluation, GridWorld
 from lmgtorch.tabular.gridworld import ACTIONS, MOVES
 from lmgtorch.tabular.layouts import RISKY
@@ -18,18 +19,24 @@ from lmgtorch.tabular.problem import Array
 
 _MOST_CELLS_WITH_ARROWS = 40
 _MOST_VISIT_MAPS = 3
+_VISITS = "The expected number of visits to each cell, from the start"
 _ACTION_COLOURS = ("tab:blue", "tab:orange", "tab:green", "tab:purple")
 
 
-def value_and_policy(world: GridWorld, value: Array, policy: Array) -> list[Picture]:
-    values, (axes,) = panels(1, width=5.5, height=4.2)
-    values.colorbar(_draw(axes, world, value, colormaps["viridis"]), label="value")
+def value(world: GridWorld, values: Array) -> Tile:
     legend = "The circle is the start, and a star a goal. Walls, and cells with no way to a goal, are grey."
     legend += " Risky cells are outlined in red." * bool((world.grid == RISKY).any())
 
+    def draw(axes: Axes) -> None:
+        axes.figure.colorbar(_draw(axes, world, values, colormaps["viridis"]), label="value", shrink=0.8)
+
+    return Tile(f"Value: the cost to go. {legend}", draw)
+
+
+def policy(world: GridWorld, policy: Array) -> Picture:
     actions, (axes,) = panels(1, width=5.5, height=4.2)
     if _is_small(world):
-        _draw(axes, world, np.zeros(len(value)), ListedColormap(["white"]))
+        _draw(axes, world, np.zeros(len(policy)), ListedColormap(["white"]))
         for move, chances in zip(MOVES, policy.T, strict=True):
             drawn = ~world.terminal & (chances > 0.02)
             reach = 0.6 * chances[drawn, None] * move
@@ -40,34 +47,23 @@ def value_and_policy(world: GridWorld, value: Array, policy: Array) -> list[Pict
         patches = [Patch(color=colour, label=name) for name, colour in zip(ACTIONS, _ACTION_COLOURS, strict=True)]
         actions.legend(handles=patches, loc="outside right center")
         caption = "Policy: the likeliest move in each cell."
-    return [
-        picture("controller/value", f"Value: the cost to go. {legend}", values),
-        picture("controller/policy", caption, actions),
-    ]
+    return picture("controller/policy", caption, actions)
 
 
-def visits(world: GridWorld, tests: Mapping[float, Evaluation]) -> Picture:
-    certainties = sorted(tests, reverse=True)
-    shown = [certainties[index] for index in np.unique(np.linspace(0, len(tests) - 1, _MOST_VISIT_MAPS).astype(int))]
-    figure, made = panels(len(shown), width=3.9, height=3.2)
-    for axes, certainty in zip(made, shown, strict=True):
-        image = _draw(axes, world, tests[certainty].visits, colormaps["Blues"], PowerNorm(0.4, vmin=0))
-        figure.colorbar(image, shrink=0.8)
-        axes.set_title(f"certainty {certainty:g}", fontsize="medium")
-    return picture("evaluation/visits", "The expected number of visits to each cell, from the start.", figure)
+def visits(world: GridWorld, test: Evaluation, label: str) -> Tile:
+    def draw(axes: Axes) -> None:
+        axes.figure.colorbar(_draw(axes, world, test.visits, colormaps["Blues"], PowerNorm(0.4, vmin=0)), shrink=0.8)
+
+    return Tile(f"{_VISITS}, tested at {label}.", draw)
 
 
-def cost_against_certainty(tests: Mapping[float, Evaluation], solved_at: float) -> Picture:
-    figure, (axes,) = panels(1, width=5.5)
-    certainties = sorted(tests)
-    costs = np.array([tests[certainty].cost_from_start for certainty in certainties])
-    axes.plot(certainties, costs, "o-")
-    axes.axvline(solved_at, color="0.4", linestyle="--", linewidth=1, label="solved for")
-    finite = costs[np.isfinite(costs)]
-    is_steep = len(finite) and 0 < 10 * finite.min() < finite.max()
-    axes.set(xlabel="certainty", ylabel="expected cost", yscale="log" if is_steep else "linear")
-    axes.legend()
-    return picture("evaluation/cost", "The expected cost from the start, as the wind changes.", figure)
+def visits_side_by_side(world: GridWorld, tests: Mapping[str, Evaluation]) -> Picture:
+    labels = [[*tests][index] for index in np.unique(np.linspace(0, len(tests) - 1, _MOST_VISIT_MAPS).astype(int))]
+    figure, made = panels(len(labels), width=3.9, height=3.2)
+    for axes, label in zip(made, labels, strict=True):
+        visits(world, tests[label], label).draw(axes)
+        axes.set_title(label, fontsize="medium")
+    return picture("evaluation/visits", f"{_VISITS}.", figure)
 
 
 def _is_small(world: GridWorld) -> bool:

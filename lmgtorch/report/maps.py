@@ -1,6 +1,7 @@
 """Pictures over the state space."""
 
 import itertools
+from functools import partial
 
 import numpy as np
 import torch
@@ -13,6 +14,7 @@ from lmgtorch.data.transitions import Transitions
 from lmgtorch.evaluation.coverage import far_from_data
 from lmgtorch.evaluation.episodes import Trajectory
 from lmgtorch.report.canvas import Picture, panels, picture, text
+from lmgtorch.report.gallery import Tile
 from lmgtorch.space import Gaussian, Space
 from lmgtorch.task import Task
 
@@ -21,7 +23,12 @@ _MOST_DOTS = 4000
 
 
 def value_and_policy(task: Task, controller: Controller, trajectory: Trajectory) -> list[Picture]:
-    """v and each action over the first two state axes. Any others are held where the episode starts."""
+    drawn = tiles(task, controller, trajectory)
+    return [tile.alone(f"controller/{kind}") for kind, tile in drawn.items() if kind != "desirability"]
+
+
+def tiles(task: Task, controller: Controller, trajectory: Trajectory) -> dict[str, Tile]:
+    """v, z and each action over the first two state axes. Any others are held where the episode starts."""
     space, anchor = task.state, trajectory.states[0]
     shown = space.part(range(min(len(space), 2)))
     plane = shown.grid([_PIXELS] * len(shown))
@@ -33,7 +40,7 @@ def value_and_policy(task: Task, controller: Controller, trajectory: Trajectory)
         forbidden.any()
     )
 
-    def draw(axes: Axes, values: Tensor, name: str, colours: str, norm: Normalize) -> None:
+    def draw(values: Tensor, name: str, colours: str, norm: Normalize, axes: Axes) -> None:
         values = values.masked_fill(forbidden, np.nan)
         if len(shown) == 1:
             _draw_line(axes, shown, values, in_goal, forbidden, name)
@@ -41,23 +48,21 @@ def value_and_policy(task: Task, controller: Controller, trajectory: Trajectory)
             _draw_plane(axes, shown, values, in_goal, name, colours, norm)
             _draw_path(axes, shown, trajectory.states[:, :2], "white" if colours == "viridis" else "black")
 
-    value, (axes,) = panels(1, width=5.5, height=4.2)
     v = controller.value(x)
     # Penalties and states with no way back would use up the whole scale.
     ceiling = 2 * float(v.masked_fill(forbidden, np.nan).nanmedian())
-    draw(axes, v, "value", "viridis", Normalize(vmax=ceiling if 0 < 5 * ceiling < v.max() else None))
-    pictures = [picture("controller/value", f"Value: the cost to go{held}.{legend}", value)]
+    value = partial(draw, v, "value", "viridis", Normalize(vmax=ceiling if 0 < 5 * ceiling < v.max() else None))
+    drawn = {"value": Tile(f"Value: the cost to go{held}.{legend}", value)}
+    if not task.bounded:  # with limits the temperature is so low that z is a dot
+        z = partial(draw, controller.game.desirability(v - v.min()), "z", "viridis", Normalize(0, 1))
+        caption = f"Desirability, scaled to a peak of 1{held}; the value at alpha = 1.{legend}"
+        drawn["desirability"] = Tile(caption, z if controller.game.alpha < 1 else value)
     for name, axis, action in zip(task.action.names, task.action.axes, controller(x).T, strict=True):
-        policy, (axes,) = panels(1, width=5.5, height=4.2)
-        draw(
-            axes,
-            action,
-            name,
-            "RdBu_r",
-            CenteredNorm() if isinstance(axis, Gaussian) else Normalize(axis.low, axis.high),
+        norm = CenteredNorm() if isinstance(axis, Gaussian) else Normalize(axis.low, axis.high)
+        drawn[f"policy/{name}"] = Tile(
+            f"Policy: {name} in each state{held}.", partial(draw, action, name, "RdBu_r", norm)
         )
-        pictures.append(picture(f"controller/policy/{name}", f"Policy: {name} in each state{held}.", policy))
-    return pictures
+    return drawn
 
 
 def data_and_visits(space: Space, data: Transitions, visited: Tensor) -> Picture:

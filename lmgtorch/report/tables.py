@@ -1,32 +1,85 @@
 """Results as text, for the page and for the terminal."""
 
+import math
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 from lmgtorch.control.controller import Controller
 from lmgtorch.evaluation.coverage import REACH, Coverage
-from lmgtorch.evaluation.evaluate import Metric, Outcome
+from lmgtorch.evaluation.evaluate import Outcome
+from lmgtorch.evaluation.robustness import ALLOWED_COST, KEPT_SUCCESS, Tolerance
+from lmgtorch.evaluation.scores import Scores, is_rate, label_of_metric
+from lmgtorch.ladder import AlphaChoice
 from lmgtorch.report.findings import Findings, Results
 
 Table = list[list[str]]
 
 _WORTH_A_WARNING = 0.01
-_TERMINAL_WIDTH = 120
+_TERMINAL_WIDTH, _TERMINAL_ROWS, _TERMINAL_NOTES = 120, 40, 10
 
 
 def outcome_results(heading: str, outcomes: Sequence[Outcome]) -> Results:
-    header = [*outcomes[0].parameters, *(metric.label for metric in outcomes[0].metrics().values())]
-    rows = [
-        [*(f"{value:g}" for value in outcome.parameters.values()), *map(_interval, outcome.metrics().values())]
-        for outcome in outcomes
-    ]
     count = outcomes[0].episodes
     note = (
         f"{f'Means over {count} episodes, with 95% intervals' if count > 1 else 'One episode'}. "
         "Arrival time counts the successful episodes only. Cost is summed over an episode, and control effort is the "
         "integral of the squared action."
     )
-    means = [{name: figure.mean for name, (_, figure, _) in each.metrics().items() if figure} for each in outcomes]
-    return Results(heading, [header, *rows], note, means)
+    return score_results(heading, [outcome.scores for outcome in outcomes], note)
+
+
+def score_results(
+    heading: str, results: Sequence[Scores], note: str, settings: Sequence[Mapping[str, str]] | None = None
+) -> Results:
+    """`settings` are the first cells of each row."""
+    rows = [
+        {
+            **{("setting", name): value for name, value in named.items()},
+            **{("parameter", name): f"{value:g}" for name, value in each.parameters.items()},
+            **{("metric", label_of_metric(name)): _interval(each, name) for name in each.metrics},
+        }
+        for named, each in zip(settings or [{}] * len(results), results, strict=True)
+    ]
+    columns = sorted(dict.fromkeys(column for row in rows for column in row), key=lambda each: each[0], reverse=True)
+    table = [[name for _, name in columns], *([row.get(column, "") for column in columns] for row in rows)]
+    means = [{name: each.mean(name) for name in each.metrics if math.isfinite(each.mean(name))} for each in results]
+    return Results(heading, table, note, means)
+
+
+def tolerance_results(tolerances: Mapping[str, Tolerance]) -> Results:
+    rows = [["parameter", "nominal", "tried", "works"]]
+    for name, each in tolerances.items():
+        first, last = each.values[0], each.values[-1]
+        if each.works is None or not each.has_effect:
+            works = "nowhere" if each.works is None else "throughout: it has no effect"
+        else:
+            low, high = each.works
+            works = (
+                "throughout"
+                if each.works == (first, last)
+                else f"{low:g} to {high:g}"
+                if low < high
+                else f"only at {low:g}"
+            )
+        rows.append([name, f"{each.nominal:g}", f"{first:g} to {last:g}", works])
+    by_success = any("success_rate" in each.scores[0].metrics for each in tolerances.values())
+    rule = (
+        f"{KEPT_SUCCESS:.0%} of its nominal success rate"
+        if by_success
+        else f"within {ALLOWED_COST} times its nominal cost"
+    )
+    note = f"One parameter at a time; it works while it keeps {rule}. The true limit lies before the next value tried."
+    return Results("Where the controller keeps working", rows, note)
+
+
+def ladder_results(choice: AlphaChoice[Any]) -> Results:
+    rows = [["alpha", "nominal cost", "worst cost", "worst plant", ""]]
+    for rung in choice.rungs:
+        figures = (
+            [f"{rung.nominal:.4g}", f"{rung.worst:.4g}", rung.worst_plant] if rung.worst_plant else ["failed", "", ""]
+        )
+        rows.append([f"{rung.alpha:.12g}", *figures, "chosen" * (rung.alpha == choice.alpha)])
+    return Results("Each alpha on the plausible plants", rows, "Mean episode costs, predicted without the real plant.")
 
 
 def by_name(figures: Mapping[str, float]) -> str:
@@ -35,10 +88,10 @@ def by_name(figures: Mapping[str, float]) -> str:
 
 def comparison(outcome: Outcome, reference: Outcome) -> str:
     """The means that matter most, side by side."""
-    pairs = zip(outcome.metrics().items(), reference.metrics().values(), strict=True)
+    both = outcome.scores, reference.scores
     return ", ".join(
-        f"{metric.label} {' against '.join(_interval(each).partition(' ')[0] for each in (metric, other))}"
-        for (name, metric), other in pairs
+        f"{label_of_metric(name)} {' against '.join(_interval(each, name).partition(' ')[0] for each in both)}"
+        for name in both[0].metrics
         if name in ("success_rate", "forbidden_rate", "cost")
     )
 
@@ -59,14 +112,20 @@ def coverage_warnings(coverage: Coverage, *, from_log: bool) -> list[str]:
 
 
 def summary(title: str, findings: Findings, results: Results) -> str:
-    table = results.table
+    parts = [f"{title}\n{_as_text([list(fact) for fact in findings.facts.items()])}"]
+    parts += map(_for_terminal, [*findings.tables, results])
+    parts += [f"Note: {warning}" for warning in findings.warnings[:_TERMINAL_NOTES]]
+    if (more := len(findings.warnings) - _TERMINAL_NOTES) > 0:
+        parts.append(f"The report has {more} more notes.")
+    return "\n\n".join(parts)
+
+
+def _for_terminal(results: Results) -> str:
+    table, hidden = results.table[: _TERMINAL_ROWS + 1], len(results.table) - _TERMINAL_ROWS - 1
     if len(table) == 2 or len(_as_text(table).splitlines()[0]) > _TERMINAL_WIDTH >= 28 * len(table):
         table = [list(column) for column in zip(*table, strict=True)]
-    parts = [
-        f"{title}\n{_as_text([list(fact) for fact in findings.facts.items()])}",
-        f"{results.heading}\n{_as_text(table)}\n({results.note.partition('. ')[0]}.)",
-    ]
-    return "\n\n".join([*parts, *(f"Note: {warning}" for warning in findings.warnings)])
+    more = f" The report has {hidden} more rows." * (hidden > 0)
+    return f"{results.heading}\n{_as_text(table)}\n({results.note.partition('. ')[0].rstrip('.')}.{more})"
 
 
 def controller_facts(controller: Controller) -> dict[str, str]:
@@ -93,9 +152,10 @@ def _as_text(table: Table) -> str:
     )
 
 
-def _interval(metric: Metric) -> str:
-    estimate, style = metric.estimate, ".1%" if metric.is_rate else "#.4g"
-    if estimate is None:
-        return "none"
+def _interval(scores: Scores, metric: str) -> str:
+    estimate = scores.metrics[metric]
+    if estimate is None or math.isnan(estimate.mean):
+        return "none" if scores.episodes else "unknown"
+    style = ".1%" if is_rate(metric) else "#.4g" if scores.episodes else ".6g"
     mean, *ends = (format(number, style).removesuffix(".") for number in estimate if number is not None)
     return f"{mean} [{', '.join(ends)}]" if ends else mean

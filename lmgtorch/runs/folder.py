@@ -5,7 +5,6 @@ Results already there are refused or, with `overwrite`, replaced once the new on
 the new ones lie in a hidden subfolder. Files that lmgtorch does not write are never touched.
 """
 
-import json
 import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -14,13 +13,14 @@ from typing import Any, Literal
 
 from lmgtorch.errors import FileError
 from lmgtorch.export.c_source import HEADER, SOURCE
-from lmgtorch.storage import require_version, write_json
+from lmgtorch.storage import read_json, require_version, write_json
 
 Kind = Literal["run", "sweep", "evaluation"]
 
 FORMAT_VERSION = 1
 CONTROLLER, METRICS, REPORT, DATA = "controller.safetensors", "metrics.json", "report.html", "data.npz"
 STAND_IN, LAYOUT, ONNX = "stand_in.safetensors", "grid.layout", "controller.onnx"
+COMPARISON_PICTURES = "comparison-*.png"
 STAGING = ".replacement"
 _RECORDS = ("run.json", "sweep.json", "evaluation.json")
 _EXPORTS = (ONNX, HEADER, SOURCE)
@@ -33,6 +33,7 @@ _OUTPUTS = (
     DATA,
     STAND_IN,
     LAYOUT,
+    COMPARISON_PICTURES,
     "multirun.yaml",
     "events.out.tfevents.*",
 )
@@ -111,10 +112,7 @@ class OutputFolder:
 
 
 def read_record(path: Path) -> dict[str, Any]:
-    try:
-        record = dict(json.loads(path.read_bytes()))
-    except (OSError, ValueError, TypeError, RecursionError) as error:
-        raise FileError(f"{path} is damaged or cannot be read: {error}") from error
+    record = read_json(path)
     require_version(record.get("format_version"), FORMAT_VERSION, path)
     return record
 

@@ -12,7 +12,7 @@ from lmgtorch.task import System
 def write_stand_in(plant: StandIn, path: Path) -> None:
     assert isinstance(plant.model, dynamics.LearnedModel)
     name = next(name for name, kind in dynamics.LEARNED.items() if type(plant.model) is kind)
-    tensors = {"starts": plant.starts, "noise": plant.noise, **plant.model.state_dict(prefix="model.")}
+    tensors = {"starts": plant.starts, "noise": plant.reading_noise, **plant.model.state_dict(prefix="model.")}
     write_archive(path, {"model": {"name": name, "arguments": plant.model.arguments()}}, tensors)
 
 
@@ -22,8 +22,8 @@ def read_stand_in(path: Path, system: System) -> StandIn:
     document, tensors = read_archive(path)
     try:
         model = dynamics.LEARNED[document["model"]["name"]](system, **document["model"]["arguments"])
-        starts, noise = tensors.pop("starts"), tensors.pop("noise")
+        starts, noise = tensors.pop("starts"), dict(zip(system.state.names, tensors.pop("noise").tolist(), strict=True))
         model.load_state_dict({name.removeprefix("model."): tensor for name, tensor in tensors.items()})
-    except (LookupError, TypeError, RuntimeError) as error:
+    except (LookupError, TypeError, ValueError, RuntimeError) as error:
         raise FileError(f"{path} is damaged, or needs a newer lmgtorch: {error!r}") from error
-    return StandIn(model, starts, noise)
+    return StandIn(system, model, starts, noise)

@@ -1,5 +1,6 @@
 """Games with finitely many states and actions, solved exactly on sparse matrices."""
 
+from lmgtorch.tabular.choice import choose_alpha
 from lmgtorch.tabular.compose import compose
 from lmgtorch.tabular.controller import TabularController
 from lmgtorch.tabular.counts import estimate
@@ -14,6 +15,7 @@ __all__ = [
     "GridWorld",
     "Solution",
     "TabularController",
+    "choose_alpha",
     "compose",
     "estimate",
     "evaluate",

@@ -1,0 +1,95 @@
+"""Choose α for a continuous task, without a real step."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from lmgtorch import checks, ladder, seeds
+from lmgtorch.control.controller import Controller
+from lmgtorch.data.transitions import Transitions
+from lmgtorch.dynamics import Descent
+from lmgtorch.dynamics.fitting import can_learn
+from lmgtorch.dynamics.frozen import Model
+from lmgtorch.errors import InputError
+from lmgtorch.evaluation.evaluate import Outcome, evaluate_on
+from lmgtorch.evaluation.trial import DEFAULT_STEPS, Trial
+from lmgtorch.pipeline import plausible
+from lmgtorch.plants.variations import Doubts
+from lmgtorch.solver.solve import solve
+from lmgtorch.task import Task
+
+REFITS = 3
+_POOR_SUCCESS = 0.5
+
+
+def choose_alpha(
+    task: Task,
+    model: Model,
+    data: Transitions | None = None,
+    trial: Trial | None = None,
+    *,
+    vary: Doubts | None = None,
+    refits: int = REFITS,
+    alphas: Sequence[float] = ladder.ALPHAS,
+    noise: Mapping[str, float] | None = None,
+    untrained: Model | None = None,
+    descent: Descent | None = None,
+    seed: int = 0,
+    callback: Callable[[ladder.Rung], None] | None = None,
+    **solving: Any,
+) -> ladder.AlphaChoice[Controller]:
+    """The α, with its controller, whose worst mean episode cost over the plausible plants is lowest.
+
+    Args:
+        data: What the model was fitted to. It gives the refits, the starts and the noise of the plausible plants.
+        trial: How each is tried. The default is 100 episodes of 500 steps.
+        vary: Values of `actuator_gain`, `action_delay`, `sensor_noise` or an `Exact` model's parameters, each
+            tried alone; or a list of such mappings, each tried in every combination. None means mild doubts on all.
+        refits: How many models are fitted to resampled data.
+        noise: The standard deviation of each reading, as `Log.sensor_noise` gives it.
+        untrained: What the refits start from, for a module that would otherwise keep what it has learned.
+        solving: Passed on to `solve`.
+
+    Raises:
+        SolveError: No α gives a controller.
+    """
+    alphas, refits = ladder.checked_ladder(alphas), checks.whole("refits", refits, least=0)
+    if not isinstance(trial, Trial | None):
+        raise InputError(f"trial must be an lmg.Trial, not a {type(trial).__name__}")
+    judged, warnings = trial or Trial(steps=DEFAULT_STEPS), []
+    plants = plausible.declared(task, plausible.as_plant(task, model, data, noise), vary)
+    fresh = model if untrained is None else untrained
+    for name in (f"refit {number + 1}" for number in range(refits)):
+        if data is not None and can_learn(fresh):
+            try:
+                refit = plausible.refitted(task, fresh, data, descent, seeds.stream(seed, name))
+            except InputError as error:
+                warnings.append(f"Alpha was chosen without {name}, since half of the data give no model: {error}.")
+            else:
+                plants[name] = plausible.declared(task, plausible.as_plant(task, refit, data, noise), {})[
+                    ladder.NOMINAL
+                ]
+
+    # The solver's price of one step in a forbidden state, which an episode's cost leaves out.
+    penalty = task.penalty * float(task.step_cost(task.state.scatter(4096)).abs().max())
+    outcomes: dict[float, list[Outcome]] = {}
+
+    def solved(alpha: float, last: Controller | None) -> Controller:
+        controller = solve(task, model, alpha, **{**solving, "init": last or solving.get("init")}).cpu()
+        if noise:
+            controller.expect_noise(noise)
+        return controller
+
+    def costs_of(controller: Controller) -> dict[str, float]:
+        found = evaluate_on(controller, task, list(plants.values()), judged, seeds.stream(seed, "choice of alpha"))
+        outcomes[controller.game.alpha] = found
+        return {
+            name: each.scores.mean("cost") + penalty * each.scores.mean("forbidden_rate", 0)
+            for name, each in zip(plants, found, strict=True)
+        }
+
+    choice = ladder.climb(alphas, solved, costs_of, callback)
+    rates = {name: each.scores.mean("success_rate") for name, each in zip(plants, outcomes[choice.alpha], strict=True)}
+    if failing := [name for name, rate in rates.items() if rate < _POOR_SUCCESS]:
+        warnings.append(f"Even the chosen alpha fails most episodes on these plausible plants: {'; '.join(failing)}.")
+    choice.warnings.extend(warnings)
+    return choice

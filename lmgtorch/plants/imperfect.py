@@ -1,0 +1,73 @@
+"""What can go wrong between a controller and any plant: a weak or strong actuator, a delay, noise, an adversary."""
+
+from collections import deque
+from collections.abc import Mapping
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from lmgtorch import checks, seeds
+from lmgtorch.errors import InputError
+from lmgtorch.plants.base import Plant, Step, checked_reset, require_plant
+from lmgtorch.task import Function, System
+
+GAIN, DELAY, NOISE, ADVERSARY = "actuator_gain", "action_delay", "sensor_noise", "adversary"
+
+
+class Imperfect(Plant):
+    """Adds parameters to a plant's own, which keep their meaning if they have one of these names.
+
+    actuator_gain: Multiplies the action.
+    action_delay: The steps until an action takes effect. The first action fills that time.
+    sensor_noise: The standard deviation of each reading, as a share of its range's width.
+    adversary: The multiple of `disturbance(x)` that is added to the action, within its limits.
+    """
+
+    def __init__(self, plant: Plant, system: System, disturbance: Function | None = None) -> None:
+        require_plant(plant, system)
+        self.plant, self.translation, self._system, self._disturbance = plant, plant.translation, system, disturbance
+        self._settings = {GAIN: 1.0, DELAY: 0.0, NOISE: 0.0, ADVERSARY: 0.0}
+
+    def added(self) -> dict[str, float]:
+        """Those of the four that apply."""
+        numbers_its_actions = self.translation is not None and self.translation.first_action is not None
+        absent = {*self.plant.parameters(), *[GAIN] * numbers_its_actions, *[ADVERSARY] * (self._disturbance is None)}
+        return {name: value for name, value in self._settings.items() if name not in absent}
+
+    def parameters(self) -> dict[str, float]:
+        return self.plant.parameters() | self.added()
+
+    def _with_parameters(self, changes: Mapping[str, float]) -> Self:
+        ours = {name: value for name, value in changes.items() if name in self.added()}
+        checks.whole(DELAY, ours.get(DELAY, 0), least=0)
+        if ours.get(NOISE, 0) < 0:
+            raise InputError(f"{NOISE} is a standard deviation, and cannot be negative")
+        theirs = {name: value for name, value in changes.items() if name not in ours}
+        varied = type(self)(self.plant.varied(theirs), self._system, self._disturbance)
+        varied._settings = self._settings | ours
+        return varied
+
+    def reset(self, episodes: int, seed: int, start: Tensor | None = None) -> Tensor:
+        self._generator = torch.Generator().manual_seed(seeds.stream(seed, "added sensor noise"))
+        self._pending: deque[Tensor] = deque(maxlen=int(self._settings[DELAY]) + 1)
+        self._state = checked_reset(self.plant, self._system, episodes, seed, start)
+        return self._state
+
+    def step(self, action: Tensor, running: Tensor) -> Step:
+        self._pending.append(action)
+        applied = self._pending[0].clone()
+        if self._disturbance is not None and self._settings[ADVERSARY]:
+            push = self._settings[ADVERSARY] * self._disturbance(self._state[running].double())
+            applied[running] = self._system.action.confine(applied[running] + push)
+        step = self.plant.step(self._settings[GAIN] * applied, running)
+        self._state = step.state
+        return step
+
+    def measure(self, x: Tensor) -> Tensor:
+        readings = self.plant.measure(x)
+        if not self._settings[NOISE]:
+            return readings
+        low, high, _ = self._system.state.bounds(x)
+        noise = torch.randn(x.shape, generator=self._generator, dtype=x.dtype)
+        return readings + self._settings[NOISE] * (high - low) * noise

@@ -1,0 +1,77 @@
+"""From a user's parameters and values to the plants to try."""
+
+import itertools
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+import torch
+
+from lmgtorch import checks
+from lmgtorch.errors import InputError
+from lmgtorch.plants.base import Plant, checked_reset
+from lmgtorch.task import System
+
+Vary = Mapping[str, float | Iterable[float]]
+Doubts = Vary | Sequence[Vary]
+Changes = dict[str, float]
+
+
+class Variation(NamedTuple):
+    """A plant is made from this only when its turn comes, since one may hold a hundred environments."""
+
+    plant: Plant
+    changes: Changes
+
+
+def variations_of(plant: Plant, changes: Sequence[Changes]) -> list[Variation]:
+    for each in changes:
+        plant.varied(each)  # so that a bad name or value is found before any episode runs
+    return [Variation(plant, each) for each in changes]
+
+
+def values_of(vary: Vary | None) -> dict[str, list[float]]:
+    if not isinstance(vary, Mapping | None):
+        raise InputError(f"vary maps parameters to their values, such as {{mass: [1, 1.5, 2]}}, not {vary!r}")
+    values = {}
+    for name, given in (vary or {}).items():
+        listed = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+        if not listed:
+            raise InputError(f"vary lists no value for {name}")
+        values[name] = list(dict.fromkeys(checks.finite(f"each value of {name}", value) for value in listed))
+    return values
+
+
+def combinations(vary: Vary | None) -> list[Changes]:
+    values = values_of(vary)
+    return [dict(zip(values, combination, strict=True)) for combination in itertools.product(*values.values())]
+
+
+def one_at_a_time(vary: Vary | None) -> list[Changes]:
+    return [{name: value} for name, values in values_of(vary).items() for value in values]
+
+
+def alone_or_crossed(doubts: Doubts | None) -> list[Changes]:
+    """Each value of a mapping alone; or every combination within each mapping of a list."""
+    if isinstance(doubts, Sequence) and not isinstance(doubts, str):
+        return [each for mapping in doubts for each in combinations(mapping)]
+    return one_at_a_time(doubts)
+
+
+def scaled_parameters(plant: Plant, system: System, factors: Sequence[float]) -> dict[str, list[float]]:
+    """Each parameter times the factors, without the values that the plant refuses, such as half of an odd count."""
+    values: dict[str, list[float]] = {}
+    action, running = system.random_actions(1, torch.Generator().manual_seed(0)), torch.ones(1, dtype=torch.bool)
+    for name, nominal in plant.parameters().items():
+        for factor in factors if nominal and math.isfinite(nominal) else ():
+            with suppress(ValueError, TypeError, AssertionError):
+                varied = plant.varied({name: (value := float(f"{nominal * factor:.12g}"))})
+                checked_reset(varied, system, 1, 0)
+                varied.step(action.clone(), running)
+                values.setdefault(name, []).append(value)
+    return values
+
+
+def label_of(changes: Mapping[str, float]) -> str:
+    return ", ".join(f"{name} = {value:g}" for name, value in changes.items())
