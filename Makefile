@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: train test lint bench
+.PHONY: train test lint paper bench
 
 train: $(READY)
 	$(BIN)/python train.py $(ARGS)
@@ -17,12 +17,16 @@ lint: $(READY)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+paper: $(READY)
+	$(BIN)/python benchmarks/paper.py
+
 bench: $(READY)
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[bench]'
 	$(BIN)/python benchmarks/pendulum.py $(ARGS)
 	$(BIN)/python benchmarks/limits.py $(ARGS)
 	$(BIN)/python benchmarks/logs.py $(ARGS)
 	$(BIN)/python benchmarks/tabular.py
+	$(BIN)/python benchmarks/alpha.py $(ARGS)
 
 $(READY): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

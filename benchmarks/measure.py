@@ -52,9 +52,9 @@ def python(*arguments: str) -> tuple[float, float]:
     return time.perf_counter() - started, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9
 
 
-def seeds_asked_for(description: str | None) -> range:
+def seeds_asked_for(description: str | None, default: int = 5) -> range:
     parser = argparse.ArgumentParser(description=description)
-    parser.add_argument("--seeds", type=int, default=5)
+    parser.add_argument("--seeds", type=int, default=default)
     return range(parser.parse_args().seeds)
 
 
@@ -67,3 +67,10 @@ def print_table(title: str, header: Sequence[str], rows: Iterable[Sequence[objec
 def print_machine() -> None:
     versions = f"Python {platform.python_version()}, torch {torch.__version__}"
     print(f"{platform.machine()}, {torch.get_num_threads()} threads, {versions}")
+
+
+def interval(figure: Any) -> str:
+    """A figure of `metrics.json`: a mean with the half-width of its interval, a plain number, or none."""
+    if not isinstance(figure, dict):
+        return "none" if figure is None else f"{figure:.4g}"
+    return f"{figure['mean']:.3g} ± {(figure['high'] - figure['low']) / 2:.2g}"

@@ -58,8 +58,7 @@ def call_checked(name: str, function: Callable[..., object], shape: tuple[int, .
         given = " and ".join(str(tuple(tensor.shape)) for tensor in inputs)
         raise InputError(f"{name} returned shape {tuple(result.shape)} for input of shape {given}; expected {shape}")
     result = result.detach().to(inputs[0])
-    bad = ~result.isfinite().reshape(shape[0], -1).all(dim=1)
-    if bad.any():
+    if not math.isfinite(result.sum().item()) and (bad := ~result.isfinite().reshape(shape[0], -1).all(dim=1)).any():
         where = " and ".join(str(tensor[bad][0].tolist()) for tensor in inputs)
         raise InputError(f"{name} returned a non-finite number at {where}; it must be finite over the declared ranges")
     return result

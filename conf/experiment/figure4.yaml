@@ -1,5 +1,5 @@
 # @package _global_
-# The paper's Figure 4: controllers solved for a mass of 1, on heavier pendulums. A seed changes only the noise.
+# The paper's Figure 4: controllers solved for a mass of 1, on heavier pendulums.
 defaults:
   - override /task: paper_pendulum
   - override /model: exact
@@ -17,4 +17,3 @@ hydra:
       solver: spline,paper
       temperature: 1,0.1
       alpha: 0,0.5,0.75,0.9,0.95,0.99,1
-      seed: 0,1,2

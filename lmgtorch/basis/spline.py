@@ -3,6 +3,7 @@
 An angle repeats three of its weights, and a range has one more weight past each end.
 """
 
+from collections.abc import Sequence
 from functools import partial
 
 import torch
@@ -10,10 +11,13 @@ from torch import Tensor
 
 from lmgtorch.basis.base import LinearMap, along_each_axis
 from lmgtorch.basis.grid import GridBasis
+from lmgtorch.hardware import PerDevice
 from lmgtorch.space import Angle
 
 # Row k holds the coefficient of t^k in each of a cell's four B-splines.
 _POLYNOMIALS = torch.tensor([[1, 4, 1, 0], [-3, 0, 3, 0], [3, -6, 3, 0], [-1, 3, -3, 1]], dtype=torch.float64) / 6
+_DERIVATIVES = _POLYNOMIALS[1:] * torch.arange(1, 4)[:, None]
+_TERMS = PerDevice(lambda like: (_POLYNOMIALS.to(like).unbind(), _DERIVATIVES.to(like).unbind()))
 
 
 class Spline(GridBasis):
@@ -34,12 +38,17 @@ class Spline(GridBasis):
         return partial(along_each_axis, matrices)
 
     def _shapes(self, position: Tensor) -> Tensor:
-        t, terms = position[..., None], _POLYNOMIALS.to(position).unbind()
-        return terms[0] + t * (terms[1] + t * (terms[2] + t * terms[3]))
+        return _horner(_TERMS(position)[0], position)
 
     def _slopes(self, position: Tensor) -> Tensor:
-        t, terms = position[..., None], _POLYNOMIALS.to(position).unbind()
-        return terms[1] + t * (2 * terms[2] + 3 * t * terms[3])
+        return _horner(_TERMS(position)[1], position)
+
+
+def _horner(terms: Sequence[Tensor], position: Tensor) -> Tensor:
+    t, total = position.unsqueeze(-1), terms[-1]
+    for term in reversed(terms[:-1]):
+        total = torch.addcmul(term, t, total)
+    return total
 
 
 def _periodic_fit(count: int) -> Tensor:

@@ -7,7 +7,8 @@ from jaxtyping import Float
 from torch import Tensor
 
 from lmgtorch.basis.base import Basis
-from lmgtorch.dynamics.frozen import Model
+from lmgtorch.dynamics.frozen import FrozenModel, Model
+from lmgtorch.dynamics.learned import on_all_pairs
 from lmgtorch.game import Game
 
 
@@ -58,6 +59,4 @@ class Baseline(ABC):
 def try_each(
     model: Model, x: Float[Tensor, "n state"], actions: Float[Tensor, "k action"]
 ) -> Float[Tensor, "n k state"]:
-    rows, count = x.shape[0], actions.shape[0]  # len() would fix the batch size of an export
-    states = model(x.unsqueeze(1).expand(-1, count, -1).flatten(0, 1), actions.expand(rows, -1, -1).flatten(0, 1))
-    return states.reshape(rows, count, x.shape[-1])
+    return model.try_each(x, actions) if isinstance(model, FrozenModel) else on_all_pairs(model, x, actions)

@@ -24,6 +24,8 @@ from lmgtorch.task import Function, Horizon, System
 
 Array = NDArray[np.float64]
 
+_FEW = 8  # numbers, which Python checks sooner than torch
+
 
 class Diagnostics(NamedTuple):
     """How the solve went."""
@@ -159,4 +161,6 @@ class Controller(nn.Module):
 
 
 def _all_finite(values: Tensor) -> bool:
+    if values.numel() <= _FEW:
+        return all(map(math.isfinite, values.flatten().tolist()))
     return math.isfinite(values.sum(dtype=torch.float64).item())  # a third of the time of `isfinite().all()`

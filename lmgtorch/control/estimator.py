@@ -43,8 +43,10 @@ class Estimator:
     ) -> Float[Tensor, "n state"]:
         """The state now. `action` is what was applied since the last readings."""
         space, dt, (measured, rates, positions) = self.system.state, self.system.dt, self.system.sensing
-        state = readings.new_zeros(len(readings), len(space))
-        state[:, measured] = readings
+        state = readings.clone()
+        if rates:
+            state = readings.new_zeros(len(readings), len(space))
+            state[:, measured] = readings
         if rates and self._readings:
             last, change = self.state, self._rate_change(self.state, action)
             expected = last.clone()
@@ -102,9 +104,9 @@ class Feedback:
     ) -> Float[Tensor, "n action"]:
         """`__call__` for a checked batch. Rigs that are not running get 0."""
         state = self.estimator.update(readings, self._action)
-        rows = slice(None) if running is None else running
-        self._action = state.new_zeros(len(state), len(self._system.action))
-        self._action[rows] = self._policy(state[rows])
+        rows = torch.arange(len(state)) if running is None else running.nonzero().flatten()
+        actions = self._policy(state.index_select(0, rows))
+        self._action = state.new_zeros(len(state), len(self._system.action)).index_copy_(0, rows, actions)
         return self._action
 
 

@@ -6,7 +6,7 @@ jump, which that rule's few central nodes turn into ripples, so the nodes are th
 
 import math
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from jaxtyping import Float
@@ -18,6 +18,7 @@ from lmgtorch.control.baseline import Baseline, Successors, try_each
 from lmgtorch.dynamics.frozen import Model
 from lmgtorch.errors import InputError
 from lmgtorch.game import Game
+from lmgtorch.hardware import PerDevice
 from lmgtorch.task import System
 
 # Quadrature nodes for each action, by the number of actions.
@@ -28,12 +29,18 @@ _MOST_NODES = 600  # the outermost weights underflow soon after
 _DIFFERENCE_STEP = 0.01
 
 
+class _Constants(NamedTuple):
+    variance: Float[Tensor, " action"]
+    pushes: Float[Tensor, "2*action action"]
+    spans: Float[Tensor, "action 1"]
+
+
 class GaussianBaseline(Baseline):
     name = "gaussian"
     reads_goal_from_value = False
 
     def __init__(self, system: System, nodes: int | None = None, even: bool = False) -> None:
-        self.system, self.even = system, even
+        self.system, self.even, self._constants = system, even, PerDevice(self._make_constants)
         self.nodes = (
             _DEFAULT_NODES.get(len(system.action), 3) if nodes is None else checks.whole("action_nodes", nodes, least=2)
         )
@@ -49,25 +56,23 @@ class GaussianBaseline(Baseline):
 
     def successors(self, model: Model, x: Tensor) -> Successors:
         points, log_weights = (tensor.to(x) for tensor in _rule(self.nodes, len(self.system.action), self.even))
-        noise = points * self._sigma(x) * math.sqrt(self.system.dt)
+        noise = points * self._constants(x).variance.sqrt() * math.sqrt(self.system.dt)
         drift = model(x, x.new_zeros(len(x), len(self.system.action)))
         return Successors(
             drift[:, None] + noise @ self.input_gain(model, x), log_weights, torch.zeros_like(log_weights)
         )
 
     def control(self, model: Model, game: Game, basis: Basis, weights: Tensor, x: Tensor) -> Tensor:
-        return game.control_shift(self._slope(model, basis, weights, x), self._sigma(x) ** 2)
+        return game.control_shift(self._slope(model, basis, weights, x), self._constants(x).variance)
 
     def disturbance(self, model: Model, game: Game, basis: Basis, weights: Tensor, x: Tensor) -> Tensor:
-        return game.adversary_shift(self._slope(model, basis, weights, x), self._sigma(x) ** 2)
+        return game.adversary_shift(self._slope(model, basis, weights, x), self._constants(x).variance)
 
     def input_gain(self, model: Model, x: Float[Tensor, "n state"]) -> Float[Tensor, "n action state"]:
         """B(x)ᵀ by central differences, which any function allows and which need no autograd in a controller."""
-        step = self._sigma(x) * (_DIFFERENCE_STEP / math.sqrt(self.system.dt))
-        pushes = torch.cat([step.diag(), -step.diag()])
-        moved = try_each(model, x, pushes)
-        ahead, behind = moved.reshape(x.shape[0], 2, len(step), len(self.system.state)).unbind(1)
-        return self.system.state.wrap(ahead - behind) / (2 * self.system.dt * step[:, None])
+        constants = self._constants(x)
+        ahead, behind = try_each(model, x, constants.pushes).chunk(2, dim=1)
+        return self.system.state.wrap(ahead - behind) / constants.spans
 
     def arguments(self) -> dict[str, Any]:
         return {"nodes": self.nodes, "even": self.even}
@@ -76,8 +81,10 @@ class GaussianBaseline(Baseline):
         """B(x)ᵀ∇v(x)."""
         return (self.input_gain(model, x) * basis.gradient(weights, x)[:, None]).sum(-1)
 
-    def _sigma(self, like: Tensor) -> Tensor:
-        return like.new_tensor(self.system.action.sigmas)
+    def _make_constants(self, like: Tensor) -> _Constants:
+        sigma = like.new_tensor(self.system.action.sigmas)
+        step = sigma * (_DIFFERENCE_STEP / math.sqrt(self.system.dt))
+        return _Constants(sigma**2, torch.cat([step.diag(), -step.diag()]), 2 * self.system.dt * step[:, None])
 
 
 @cache

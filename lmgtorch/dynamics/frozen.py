@@ -2,13 +2,14 @@
 
 import copy
 from collections.abc import Callable
+from typing import TypeGuard
 
 import torch
 from jaxtyping import Float
 from torch import Tensor, nn
 
 from lmgtorch import checks
-from lmgtorch.dynamics.learned import ROWS_AT_ONCE, LearnedModel
+from lmgtorch.dynamics.learned import ROWS_AT_ONCE, LearnedModel, on_all_pairs
 from lmgtorch.errors import InputError
 from lmgtorch.task import System
 
@@ -41,9 +42,23 @@ class FrozenModel(nn.Module):
         if not torch.compiler.is_exporting() and x.shape[0] > ROWS_AT_ONCE:
             return torch.cat(list(map(self.forward, x.split(ROWS_AT_ONCE), u.split(ROWS_AT_ONCE))))
         inner, dtype = self.inner, self.precision.dtype
-        if isinstance(inner, LearnedModel) and type(inner).forward is LearnedModel.forward and x.dtype == dtype:
-            return inner.advance(x, u)  # periodic, and leaves its inputs alone
+        if _is_built_in(inner) and x.dtype == dtype:
+            return inner.advance(x, u)
         return torch.as_tensor(inner(self.state.wrap(x).to(dtype, copy=True), u.to(dtype, copy=True))).to(x)
+
+    def try_each(self, x: Float[Tensor, "n state"], u: Float[Tensor, "k action"]) -> Float[Tensor, "n k state"]:
+        inner = self.inner
+        if not (_is_built_in(inner) and x.dtype == self.precision.dtype):
+            return on_all_pairs(self.forward, x, u)
+        rows = ROWS_AT_ONCE // u.shape[0] + 1
+        if not torch.compiler.is_exporting() and x.shape[0] > rows:
+            return torch.cat([inner.advance_each(part, u) for part in x.split(rows)])
+        return inner.advance_each(x, u)
+
+
+def _is_built_in(model: Model) -> TypeGuard[LearnedModel]:
+    """Such a model is periodic, and leaves its inputs alone."""
+    return getattr(type(model), "forward", None) is LearnedModel.forward
 
 
 def copy_of(module: nn.Module) -> nn.Module:

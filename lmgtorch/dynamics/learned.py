@@ -102,6 +102,10 @@ class LearnedModel(nn.Module, ABC):
         """`forward` without its checks and casts, and with angles left unwrapped."""
         return x + self._change(x, u)
 
+    def advance_each(self, x: Float[Tensor, "n state"], u: Float[Tensor, "k action"]) -> Float[Tensor, "n k state"]:
+        """`advance` for every action from every state."""
+        return on_all_pairs(self.advance, x, u)
+
     def arguments(self) -> dict[str, Any]:
         """What rebuilds the module, given the task."""
         return {}
@@ -134,6 +138,14 @@ class LearnedModel(nn.Module, ABC):
     def _require_fitted(self) -> None:
         if not self.held_out_rmse.numel():
             raise InputError(f"this {type(self).__name__} model is not fitted; call .fit(data) first")
+
+
+def on_all_pairs(
+    model: Callable[[Tensor, Tensor], Tensor], x: Float[Tensor, "n state"], u: Float[Tensor, "k action"]
+) -> Float[Tensor, "n k state"]:
+    rows, count = x.shape[0], u.shape[0]  # len() would fix the batch size of an export
+    states = model(x.unsqueeze(1).expand(-1, count, -1).flatten(0, 1), u.expand(rows, -1, -1).flatten(0, 1))
+    return states.reshape(rows, count, x.shape[-1])
 
 
 def spread(table: Float[Tensor, "n dim"]) -> Float[Tensor, " dim"]:

@@ -87,6 +87,14 @@ class NRBF(LearnedModel):
         local: Tensor = (logits.softmax(-1) @ weights).unflatten(-1, (u.shape[-1] + 1, x.shape[-1]))
         return linear + (local * with_constant(u).unsqueeze(-1)).sum(-2)
 
+    def advance_each(self, x: Tensor, u: Tensor) -> Tensor:
+        """The model is affine in u, so ψ is needed once a state and not once an action."""
+        size, count = x.shape[-1], u.shape[-1]
+        of_state, of_action = self.affine.tensor_split([-count], 1)
+        linear, logits = torch.addmm(self.bias, self.system.state.embed(x), of_state.T).tensor_split([size], 1)
+        gains, offset = (logits.softmax(-1) @ self.weights).view(-1, count + 1, size).tensor_split([count], 1)
+        return (x + linear).unsqueeze(1) + offset + u @ (gains + of_action[:size].T)
+
     def _adopt(self, best: _Candidate) -> None:
         """Fold the standardisation into the weights, which leaves a control step few operations."""
         inputs, actions, count = len(self.input_mean), len(self.system.action), len(best.centres)

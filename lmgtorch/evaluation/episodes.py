@@ -67,6 +67,8 @@ class _Batch:
     def __init__(self, task: Task, trial: Trial, starts: Tensor) -> None:
         self._task, self._trial, self._success = task, trial, trial.success or task.goal
         self._x = task.state.wrap(starts)
+        low, high, periodic = task.state.bounds(starts)
+        self._centre, self._reach = (low + high) / 2, (_RUNAWAY * (high - low)).masked_fill(periodic, torch.inf)
         self.running = torch.ones(len(starts), dtype=torch.bool)
         self._steps, self._steps_there, self.cost, self.effort = starts.new_zeros(4, len(starts))
         self._lost, self.trespassed = torch.zeros(2, len(starts), dtype=torch.bool)
@@ -106,16 +108,21 @@ class _Batch:
 
     def advance(self, feedback: Feedback, plant: Plant) -> None:
         task, running, x = self._task, self.running, self._x
-        u = feedback.advance(plant.measure(x)[:, task.sensing.measured], running)
-        cost, effort = torch.zeros_like(self.cost), u.square().sum(-1) * task.dt
-        cost[running] = task.step_cost(x[running]) + task.step_action_cost(u[running])
+        readings, rows = plant.measure(x), running.nonzero().flatten()
+        u = feedback.advance(readings[:, task.sensing.measured] if task.sensing.rates else readings, running)
+        cost = task.step_cost(x.index_select(0, rows))
+        if task.action_cost is not None:
+            cost = cost + task.step_action_cost(u.index_select(0, rows))
+        cost, effort = torch.zeros_like(self.cost).index_copy_(0, rows, cost), u.square().sum(-1) * task.dt
         self._traced_actions.append(self._traced(u))
 
-        reached, ended, terminated, reward = plant.step(u.clone(), running)
-        lost = running & ~(task.state.contains(reached, _RUNAWAY) & reached.isfinite().all(-1))
+        reached, ended, terminated, reward = plant.step(u, running)
+        lost = running & ~((reached - self._centre).abs() < self._reach).all(-1)
         if terminated is not None:
             stopped = (running & terminated & ~lost).nonzero()[:, 0]
-            welcome = task.in_goal(reached[stopped]) | (self._is_there(reached[stopped]) & self._ends_on_arrival)
+            welcome = task.in_goal(reached[stopped]) | (
+                self._is_there(task.state.wrap(reached[stopped])) & self._ends_on_arrival
+            )
             lost[stopped[~welcome]] = True
         # An episode that runs away or crashes pays for the steps that it misses, or failing sooner would look cheaper.
         charged = torch.where(lost, self._trial.steps - self._steps, 1)
@@ -127,11 +134,13 @@ class _Batch:
         self._observe(ended)
 
     def _observe(self, ended: Tensor | None) -> None:
-        running, x = self.running, self._x[self.running]
+        running, rows = self.running, self.running.nonzero().flatten()
+        x = self._x.index_select(0, rows)
         self._tail.append(self._x)
         self._traced_states.append(self._traced(self._x))
-        self.trespassed[running] |= self._task.is_forbidden(x)
-        self._steps_there[running] = (self._steps_there[running] + 1) * self._is_there(x)
+        if self._task.forbidden is not None:
+            self.trespassed[rows] |= self._task.is_forbidden(x)
+        self._steps_there.index_copy_(0, rows, (self._steps_there.index_select(0, rows) + 1) * self._is_there(x))
         if self._ends_on_arrival:
             running = running & (self._steps_there == 0)
         self.running = running if ended is None else running & ~ended
@@ -140,4 +149,4 @@ class _Batch:
         return rows.reshape(-1, self._trial.episodes, rows.shape[-1])[:, :_TRACED_EPISODES].clone()
 
     def _is_there(self, x: Tensor) -> Tensor:
-        return apply_to_rows("the trial's success", self._success, self._task.state.wrap(x)) != 0
+        return apply_to_rows("the trial's success", self._success, x) != 0

@@ -102,15 +102,15 @@ class Simulator(Plant):
         return self._state
 
     def step(self, action: Tensor, running: Tensor) -> Step:
-        x, reached = self._state[running], self._state.clone()
-        ahead = checks.call_in_own_precision("the plant's dynamics", self.dynamics, x, action[running])[0]
+        rows = running.nonzero().flatten()
+        x, u = self._state.index_select(0, rows), action.index_select(0, rows)
+        ahead = checks.call_in_own_precision("the plant's dynamics", self.dynamics, x, u)[0]
         if ahead.shape != x.shape:
             raise InputError(
                 f"the plant's dynamics returned shape {tuple(ahead.shape)} for states of shape {tuple(x.shape)}"
             )
-        reached[running] = ahead.to(x)
         # Noise is drawn for every episode, so that each gets the same however early the others end.
-        self._state = self.add_noise(reached, self._generator)
+        self._state = self.add_noise(self._state.index_copy(0, rows, ahead.to(x)), self._generator)
         return Step(self._state)
 
 

@@ -56,11 +56,11 @@ class Imperfect(Plant):
 
     def step(self, action: Tensor, running: Tensor) -> Step:
         self._pending.append(action)
-        applied = self._pending[0].clone()
+        applied = self._pending[0]
         if self._disturbance is not None and self._settings[ADVERSARY]:
             push = self._settings[ADVERSARY] * self._disturbance(self._state[running].double())
-            applied[running] = self._system.action.confine(applied[running] + push)
-        step = self.plant.step(self._settings[GAIN] * applied, running)
+            applied = applied.index_put((running,), self._system.action.confine(applied[running] + push))
+        step = self.plant.step(self._settings[GAIN] * applied, running)  # a copy, which the plant may change
         self._state = step.state
         return step
 

@@ -21,8 +21,12 @@ class SideBySide(Plant):
         return torch.cat(starts)
 
     def step(self, action: Tensor, running: Tensor) -> Step:
-        actions, masks = (rows.unflatten(0, (len(self._plants), -1)) for rows in (action, running))
-        self._active = masks.any(1).tolist()
+        count = len(self._plants)
+        actions, masks, self._active = (
+            action.chunk(count),
+            running.chunk(count),
+            running.view(count, -1).any(1).tolist(),
+        )
         for index, active in enumerate(self._active):
             if active:
                 self._steps[index] = self._plants[index].step(actions[index], masks[index])
