@@ -63,9 +63,10 @@ def compare(asked: Request, reopen: Reopen, settings: Settings, folder: Path, pr
     findings.warnings += [f"Maps are drawn for at most {_MOST_MAPS} groups."] * (len(planned) > _MOST_MAPS)
     findings.metrics = {"groups": list(map(_described, groups)), "left_out": left_out}
     rows = [({**group.settings, "seeds": str(len(group.runs))}, each) for group in groups for each in group.results]
-    results = score_results("Results", [each for _, each in rows], _NOTE, [named for named, _ in rows])
+    note = _NOTE if any(each.episodes for _, each in rows) else "Exact expectations."
+    results = score_results("Results", [each for _, each in rows], note, [named for named, _ in rows])
     with closing(Board(folder)) as board, progress.stage("report", "Writing the report"):
-        findings.show("Results by setting", *result_pictures(groups, _NOTE))
+        findings.show("Results by setting", *result_pictures(groups, note))
         findings.show("Models", *model_pictures(groups, "Intervals are over the seeds."))
         findings.show("Controllers, from each group's first seed", *map_pictures(groups))
         _write_pictures(findings, folder)

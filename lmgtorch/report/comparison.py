@@ -3,7 +3,8 @@
 The first setting, α if it was swept, gives the lines or the horizontal axis. Further ones get a picture each.
 """
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
 from lmgtorch.evaluation.scores import Scores
@@ -34,22 +35,22 @@ def result_pictures(groups: Sequence[Group], note: str) -> list[Picture]:
             points.append((group.settings | others, each))
     if across is None:
         return _by_settings("results", note, points)
-    pictures = []
-    for facet, members in _split(points, keep=1).items():
-        lines: dict[str, list[tuple[float, Scores]]] = {}
+    pictures, facets = [], _split(points, keep=1)
+    labels = _labels(facets, 0)
+    for facet, members in facets.items():
+        lines: dict[str, list[tuple[float, Scores]]] = {label: [] for label in labels}
         for named, each in sorted(members, key=lambda point: point[1].parameters.get(across, 0)):
             if across in each.parameters:
-                lines.setdefault(_label(named), []).append((each.parameters[across], each))
-        ordered = {label: lines[label] for named, _ in members if (label := _label(named)) in lines}
-        if ordered:
-            pictures.append(metric_panels(*_names("results", facet, note), ordered, across))
+                lines[_label(named)].append((each.parameters[across], each))
+        if any(lines.values()):
+            pictures.append(metric_panels(*_names("results", facet, note), lines, across))
     return pictures
 
 
 def model_pictures(groups: Sequence[Group], note: str) -> list[Picture]:
     """Against the settings that change the model's error. α and the solver mostly do not."""
     points = [(group.settings, group.model_error) for group in groups if group.model_error is not None]
-    for name in reversed(list(groups[0].settings)):
+    for name in [name for name in groups[0].settings if name != "model"]:
         without = [({key: value for key, value in named.items() if key != name}, each) for named, each in points]
         distinct = {_label(named): (named, each) for named, each in without}
         if all(each == distinct[_label(named)][1] for named, each in without):
@@ -62,18 +63,21 @@ def map_pictures(groups: Sequence[Group]) -> list[Picture]:
     for facet, members in _split([(group.settings, group.tiles) for group in groups], keep=2).items():
         for kind in dict.fromkeys(kind for _, tiles in members for kind in tiles):
             placed = {(_label(named, 1), _label(named, 0)): tiles[kind] for named, tiles in members if kind in tiles}
-            pictures.append(gallery(*_names(kind, facet, next(iter(placed.values())).caption), placed))
+            rows, columns = map(_in_order, zip(*placed, strict=True))
+            pictures.append(gallery(*_names(kind, facet, next(iter(placed.values())).caption), rows, columns, placed))
     return pictures
 
 
 def _by_settings(kind: str, note: str, points: Sequence[tuple[Named, Scores]]) -> list[Picture]:
     across = next(iter(points[0][0]), "")
-    categories = list(dict.fromkeys(named.get(across, "all runs") for named, _ in points))
-    pictures = []
-    for facet, members in _split(points, keep=2).items():
-        lines: dict[str, list[tuple[float, Scores]]] = {}
-        for named, each in members:
-            lines.setdefault(_label(named, 1), []).append((categories.index(named.get(across, "all runs")), each))
+    categories = _in_order(named.get(across, "all runs") for named, _ in points)
+    pictures, facets = [], _split(points, keep=2)
+    labels = _labels(facets, 1)
+    for facet, members in facets.items():
+        lines: dict[str, list[tuple[float, Scores]]] = {label: [] for label in labels}
+        placed = [(categories.index(named.get(across, "all runs")), named, each) for named, each in members]
+        for position, named, each in sorted(placed, key=lambda point: point[0]):
+            lines[_label(named, 1)].append((position, each))
         pictures.append(metric_panels(*_names(kind, facet, note), lines, across, categories))
     return pictures
 
@@ -85,6 +89,23 @@ def _split(points: Sequence[tuple[Named, Item]], keep: int) -> dict[str, list[tu
         pairs = list(named.items())
         facets.setdefault(_label(dict(pairs[keep:])), []).append((dict(pairs[:keep]), item))
     return facets
+
+
+def _labels(facets: Mapping[str, Sequence[tuple[Named, Item]]], setting: int) -> list[str]:
+    """Those of all pictures, so that a line keeps its colour where another is missing."""
+    return _in_order(_label(named, setting) for members in facets.values() for named, _ in members)
+
+
+def _in_order(labels: Iterable[str]) -> list[str]:
+    """Those that end in a number by its size, then the others as they came."""
+
+    def size(label: str) -> float:
+        try:
+            return float(label.rpartition(" ")[2])
+        except ValueError:
+            return math.inf
+
+    return sorted(dict.fromkeys(labels), key=size)
 
 
 def _label(named: Named, only: int | None = None) -> str:

@@ -1,6 +1,6 @@
 """Maps of many controllers in one picture."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from matplotlib.axes import Axes
@@ -21,9 +21,10 @@ class Tile(NamedTuple):
         return picture(tag, self.caption, figure)
 
 
-def gallery(tag: str, caption: str, tiles: Mapping[tuple[str, str], Tile]) -> Picture:
+def gallery(
+    tag: str, caption: str, rows: Sequence[str], columns: Sequence[str], tiles: Mapping[tuple[str, str], Tile]
+) -> Picture:
     """Tiles by the names of their row and their column."""
-    rows, columns = (list(dict.fromkeys(names)) for names in zip(*tiles, strict=True))
     width, height = 3.0 * len(columns) + 0.7, 2.2 * len(rows) + 0.7
     # Fixed margins, since a layout engine would take most of the time.
     figure = Figure(figsize=(width, height))

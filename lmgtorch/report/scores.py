@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
-from matplotlib.ticker import LogFormatter, NullFormatter, PercentFormatter
+from matplotlib.ticker import LogLocator, NullFormatter, PercentFormatter
 
 from lmgtorch.evaluation.robustness import Tolerance
 from lmgtorch.evaluation.scores import Scores, is_rate, label_of_metric
@@ -47,7 +47,8 @@ def metric_panels(
     for axes, name in zip(made, names, strict=True):
         for index, (label, line) in enumerate(lines.items()):
             shift = 0.06 * (index - (len(lines) - 1) / 2) * bool(categories)  # so that intervals do not hide each other
-            _draw(axes, name, [(x + shift, each) for x, each in line], color=colours[index], label=text(label))
+            if line:
+                _draw(axes, name, [(x + shift, each) for x, each in line], color=colours[index], label=text(label))
         _scale(axes, name, [each for line in lines.values() for _, each in line])
         axes.set_title(text(label_of_metric(name)), fontsize="medium")
         axes.set_xlabel(text(across))
@@ -128,10 +129,10 @@ def _log_if_steep(axes: Axes, axis: str, figures: np.ndarray) -> None:
     if len(finite) and 0 < _STEEP * finite.min() < finite.max():
         # An interval may reach below zero, so the limits follow the means.
         axes.set(**{f"{axis}scale": "log", f"{axis}lim": (finite.min() / 1.5, finite.max() * 1.5)})
-        narrow = finite.max() < 100 * finite.min()
-        getattr(axes, f"{axis}axis").set_minor_formatter(
-            LogFormatter(minor_thresholds=(3, 0.4)) if narrow else NullFormatter()
-        )
+        ticks = getattr(axes, f"{axis}axis")
+        ticks.set_major_locator(LogLocator(subs=(1, 2, 5) if finite.max() < 100 * finite.min() else (1,)))
+        ticks.set_major_formatter("{x:g}")
+        ticks.set_minor_formatter(NullFormatter())
 
 
 def _name_positions(axes: Axes, names: Sequence[str]) -> None:

@@ -96,7 +96,7 @@ def _principal_pair(here: Tensor, ahead: Tensor, max_steps: int) -> tuple[Tensor
 
 
 def _passive_value(here: Tensor, ahead: Tensor, cost: Tensor) -> tuple[Tensor, float]:
-    """Eq. 7 with an average cost: v + ρ = q + E[v′]. v's mean is fixed at 0 first, and its minimum after."""
+    """Eq. 7 with an average cost: v + ρ = q + E[v′]. v's mean is fixed at 0."""
     equations = torch.column_stack([here - ahead, torch.ones_like(cost)])
     normalisation = torch.cat([here.sum(0), here.new_zeros(1)]) / math.sqrt(len(here))
     fitted = _least_squares(torch.vstack([equations, normalisation]), torch.cat([cost, cost.new_zeros(1)]))
