@@ -73,4 +73,5 @@ def interval(figure: Any) -> str:
     """A figure of `metrics.json`: a mean with the half-width of its interval, a plain number, or none."""
     if not isinstance(figure, dict):
         return "none" if figure is None else f"{figure:.4g}"
-    return f"{figure['mean']:.3g} ± {(figure['high'] - figure['low']) / 2:.2g}"
+    margin = (figure["high"] - figure["low"]) / 2
+    return f"{figure['mean']:.3g} ± {float(f'{margin:.2g}'):g}"

@@ -21,7 +21,12 @@ from measure import ROOT, interval, print_machine, print_table
 from PIL import Image
 
 OUTPUTS, FIGURES = ROOT / "outputs" / "paper", ROOT / "docs" / "figures"
-EXPERIMENTS = ("figure2", "figure3", "figure4", "figures5to7")
+SWEEPS = {
+    **{name: [f"experiment={name}"] for name in ("figure2", "figure3", "figure4", "figures5to7")},
+    # The paper learns each model once. A verdict on learned models needs several data sets.
+    "seeds": ["experiment=figures5to7", "solver=spline", "temperature=0.1", "seed=0,1,2,3"],
+}
+MODEL_ALPHAS = ("0", "0.75", "0.9", "0.95", "1")
 SETTINGS = [
     (f"{solver}-{temperature}", f"solver-{solver}-temperature-{temperature}")
     for solver in ("spline", "paper")
@@ -79,7 +84,8 @@ def print_results() -> None:
         ("Grid world: expected cost", "figure3", "cost", ("0", "0.5", "0.95", "0.99", "1")),
         ("Heavier pendulums: arrival time (s)", "precise", "arrival_time", paper_studies.ALPHAS),
         ("Heavier pendulums: success rate", "precise", "success_rate", paper_studies.ALPHAS),
-        ("Models: arrival time (s)", "figures5to7", "arrival_time", ("0", "0.75", "0.9", "0.95", "1")),
+        ("Models: arrival time (s)", "figures5to7", "arrival_time", MODEL_ALPHAS),
+        ("Models over four data sets: arrival time (s)", "seeds", "arrival_time", MODEL_ALPHAS),
     ):
         print_table(title, ["", *(f"α = {alpha}" for alpha in alphas)], rows(name, metric, "alpha", alphas))
     for name in ("figure4", "figures5to7"):
@@ -92,20 +98,20 @@ def main() -> None:
     print_machine()
     shutil.rmtree(OUTPUTS, ignore_errors=True)
     FIGURES.mkdir(exist_ok=True)
-    for name in EXPERIMENTS:
+    for name, overrides in SWEEPS.items():
         print(f"Running {name} ...", file=sys.stderr)
         # The paper's solver refuses some settings, which is one of the findings.
-        arguments = f"experiment={name}", "hydra/launcher=joblib", f"hydra.sweep.dir='{OUTPUTS / name}'"
-        run("train.py", *arguments, may_fail=True)
+        run("train.py", *overrides, "hydra/launcher=joblib", f"hydra.sweep.dir='{OUTPUTS / name}'", may_fail=True)
 
     print("Comparing ...", file=sys.stderr)
     torch.set_num_threads(1)
     with ThreadPoolExecutor(max((os.cpu_count() or 1) - 1, 1)) as pool:
         jobs = [pool.submit(compare, "figure4", "precise", "vary={mass:[1,2.5]}", f"episodes={paper_studies.EPISODES}")]
-        jobs += [pool.submit(compare, name, name) for name in EXPERIMENTS[:3]]
-        save("5", paper_studies.model_errors(OUTPUTS / "figures5to7"))
+        jobs += [pool.submit(compare, name, name) for name in ("figure2", "figure3")]
+        save("5", paper_studies.model_errors(OUTPUTS / "seeds"))
         save("effort", paper_studies.equal_effort(OUTPUTS / "figure4"))
-        compare("figures5to7", "figures5to7")
+        for name in ("figure4", "figures5to7", "seeds"):
+            compare(name, name)
         for job in jobs:
             job.result()
     for name, sweep, picture in PICTURES:

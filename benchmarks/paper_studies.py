@@ -17,13 +17,14 @@ from lmgtorch.runs.sweep import Member, read_sweep
 ALPHAS = ("0", "0.5", "0.75", "0.9", "0.95", "0.99", "1")
 EPISODES = 400
 _MASSES = (1, 1.5, 2, 2.5)
-_GAINS = np.geomspace(0.7, 2.8, 7)
+# By temperature: the gains between which effort is interpolated, on the side where it rises with them.
+_GAINS = {0.1: np.geomspace(1, 2.5, 5), 1: np.geomspace(0.5, 1.25, 5)}
 
 
 def model_errors(sweep: Path) -> bytes:
     """Figure 5: the mean squared error on 500 new samples, against the noisy steps and against the equations."""
     by_model: dict[tuple[str, str], list[Scores]] = {}
-    for run in _runs(sweep, "spline", 1):
+    for run in read_sweep(sweep).finished:
         config = run.record["config"]
         if config["alpha"] != 0 or config["model"]["name"] == "exact":
             continue
@@ -55,10 +56,10 @@ def equal_effort(sweep: Path) -> bytes:
     for temperature, alphas in ((0.1, (0.5, 0.75, 0.9, 1)), (1, (0.75,))):
         runs = {run.record["config"]["alpha"]: run for run in _runs(sweep, "spline", temperature)}
         masses = _MASSES if temperature < 1 else _MASSES[::3]
-        efforts = [each.mean("control_effort") for each in _results(runs[0], _GAINS.tolist(), [1])]
+        efforts = [each.mean("control_effort") for each in _results(runs[0], _GAINS[temperature].tolist(), [1])]
         for alpha in alphas:
             robust = _results(runs[alpha], [1], masses)
-            gain = float(np.exp(np.interp(robust[0].mean("control_effort"), efforts, np.log(_GAINS))))
+            gain = float(np.exp(np.interp(robust[0].mean("control_effort"), efforts, np.log(_GAINS[temperature]))))
             for name, results in (
                 (f"α = {alpha}", robust),
                 (f"α = 0, gain × {gain:.2f}", _results(runs[0], [gain], masses)),

@@ -15,4 +15,3 @@ hydra:
       temperature: 1,0.1
       model: exact,linear,nrbf
       alpha: 0,0.75,0.9,0.95,1
-      seed: 0,1,2

@@ -51,7 +51,7 @@ def compare(asked: Request, reopen: Reopen, settings: Settings, folder: Path, pr
             if runs:
                 groups.append(_group(named, runs))
     if not groups:
-        reasons = [f"{name}: {reason}" for name, reason in left_out.items()][:3]
+        reasons = [f"{name}: {reason}" for name, reason in reversed(left_out.items())][:3]  # the latest causes
         raise InputError("\n".join([f"the sweep in {asked.folder} has no run to compare", *reasons]))
 
     count = sum(len(group.runs) for group in groups)

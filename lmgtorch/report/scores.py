@@ -121,7 +121,10 @@ def _scale(axes: Axes, metric: str, results: Sequence[Scores]) -> None:
         axes.set_ylim(-0.03, 1.03)
         axes.yaxis.set_major_formatter(PercentFormatter(1))
     else:
-        _log_if_steep(axes, "y", np.array([each.mean(metric) for each in results]))
+        means = np.array([mean for each in results if np.isfinite(mean := each.mean(metric))])
+        _log_if_steep(axes, "y", means)
+        if len(means) and 0 < means.max() < 1.01 * means.min():  # so that a tiny difference looks it
+            axes.set_ylim(0, 1.1 * axes.get_ylim()[1])
 
 
 def _log_if_steep(axes: Axes, axis: str, figures: np.ndarray) -> None:
