@@ -27,6 +27,9 @@ bench: $(READY)
 	$(BIN)/python benchmarks/logs.py $(ARGS)
 	$(BIN)/python benchmarks/tabular.py
 	$(BIN)/python benchmarks/alpha.py $(ARGS)
+	$(BIN)/python benchmarks/large_grids.py $(ARGS)
+	$(BIN)/python benchmarks/peers.py
+	$(BIN)/python benchmarks/gpu.py
 
 $(READY): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

@@ -26,7 +26,7 @@ def mean(figure: Any) -> float:
 def cost_row(name: str, overrides: list[str], plants: str, seed: int, scratch: Path) -> list[str]:
     sweep = Path(tempfile.mkdtemp(dir=scratch))
     swept = [f"alpha=auto,{','.join(FIXED)}", f"seed={seed}", f"vary={plants}", "pictures=false"]
-    python(str(ROOT / "train.py"), "-m", "hydra/launcher=joblib", *overrides, *swept, f"hydra.sweep.dir={sweep}")
+    python(str(ROOT / "train.py"), "-m", "hydra/launcher=parallel", *overrides, *swept, f"hydra.sweep.dir={sweep}")
     runs = [json.loads((sweep / str(job) / "metrics.json").read_text()) for job in range(1 + len(FIXED))]
     chosen, *fixed = (max(mean(plant["cost"]) for plant in run["evaluation"]) for run in runs)
     best = min(fixed)

@@ -13,8 +13,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
+from omegaconf import OmegaConf
 
 import lmgtorch as lmg
+from lmgtorch.pipeline import build
 
 ROOT = Path(__file__).parents[1]
 SHARED = ROOT.parent / "shared" / "data"
@@ -30,6 +32,10 @@ class Run(NamedTuple):
         loaded = lmg.load(self.folder)
         assert isinstance(loaded, lmg.Controller)
         return loaded
+
+
+def task_setup(name: str) -> build.Setup:
+    return build.setup(OmegaConf.to_container(OmegaConf.load(ROOT / "conf" / "task" / f"{name}.yaml").task))
 
 
 def command(script: str, scratch: Path, *overrides: str) -> Run:

@@ -101,7 +101,7 @@ def main() -> None:
     for name, overrides in SWEEPS.items():
         print(f"Running {name} ...", file=sys.stderr)
         # The paper's solver refuses some settings, which is one of the findings.
-        run("train.py", *overrides, "hydra/launcher=joblib", f"hydra.sweep.dir='{OUTPUTS / name}'", may_fail=True)
+        run("train.py", *overrides, "hydra/launcher=parallel", f"hydra.sweep.dir='{OUTPUTS / name}'", may_fail=True)
 
     print("Comparing ...", file=sys.stderr)
     torch.set_num_threads(1)

@@ -8,15 +8,13 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from measure import ROOT, command, print_machine, print_table, seeds_asked_for
-from omegaconf import OmegaConf
+from measure import command, print_machine, print_table, seeds_asked_for, task_setup
 from scipy.ndimage import map_coordinates
 
 import lmgtorch as lmg
-from lmgtorch.pipeline import build
 
 ALPHAS = (0, 0.5, 0.75, 0.9, 1)
-SETUP = build.setup(OmegaConf.to_container(OmegaConf.load(ROOT / "conf/task/paper_pendulum.yaml").task))
+SETUP = task_setup("paper_pendulum")
 TASK, EXACT = SETUP.task, lmg.dynamics.Exact(SETUP.required_plant())
 
 

@@ -17,5 +17,7 @@ hydra:
   callbacks:
     folder_guard:
       _target_: lmgtorch.cli.guard.FolderGuard
+    thread_limit:
+      _target_: lmgtorch.cli.threads.ThreadLimit
   help:
     app_name: lmgtorch-${hydra.job.config_name}

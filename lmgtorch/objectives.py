@@ -117,9 +117,26 @@ class Box:
         return ((wrapped >= self.low.to(x)) & (wrapped <= self.high.to(x))).all(-1)
 
 
+class Outside(Box):
+    """A cost of `value` outside a box, and of nothing in it."""
+
+    def __init__(self, space: Space, bounds: Mapping[str, Sequence[float | None]], value: float) -> None:
+        super().__init__(space, bounds)
+        self.value = checks.finite("the value outside", value)
+
+    def __call__(self, x: Float[Tensor, "*batch dim"]) -> Float[Tensor, "*batch"]:
+        return self.value * (~super().__call__(x)).to(x)
+
+
 def _ends(bounds: Mapping[str, Sequence[float | None]], end: int) -> dict[str, float]:
     return {name: value for name, ends in bounds.items() if (value := ends[end]) is not None}
 
 
-COSTS = {"quadratic": Quadratic, "cosine": Cosine, "constant": Constant, "gaussian_well": GaussianWell}
+COSTS = {
+    "quadratic": Quadratic,
+    "cosine": Cosine,
+    "constant": Constant,
+    "gaussian_well": GaussianWell,
+    "outside": Outside,
+}
 REGIONS = {"near": Near, "ball": Ball, "box": Box}

@@ -172,6 +172,12 @@ class Space:
         ]
         return torch.stack(torch.meshgrid(*lines, indexing="ij"), dim=-1).reshape(-1, len(self))
 
+    def grid_rows(self, counts: Sequence[int], rows: Int[Tensor, " n"]) -> Float[Tensor, "n dim"]:
+        """Some rows of `grid(counts)`, without the others."""
+        strides = rows.new_tensor([math.prod(counts[axis + 1 :]) for axis in range(len(self))])
+        steps = (rows[:, None] // strides % rows.new_tensor(counts)).double()
+        return self.bounds(steps).low + steps * steps.new_tensor(self.spacing(counts))
+
     def nearest_node(self, counts: Sequence[int], x: Float[Tensor, "n dim"]) -> Int[Tensor, " n"]:
         """The row of `grid(counts)` that is nearest to each state."""
         steps = ((self.confine(x) - self.bounds(x).low) / x.new_tensor(self.spacing(counts))).round()

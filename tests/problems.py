@@ -113,3 +113,12 @@ def closed_loop(controller, model, start, steps):
     for _ in range(steps):
         states.append(controller.state.wrap(model(states[-1], controller(states[-1]))))
     return torch.stack(states)
+
+
+CARTPOLE = lmg.Task(
+    state=lmg.Space(p=lmg.Range(-2.4, 2.4), theta=lmg.Angle(), dp=lmg.Range(-6, 6), omega=lmg.Range(-12, 12)),
+    action=lmg.Space(force=lmg.Range(-10, 10)),
+    dt=0.05,
+    cost=lambda x: 1 - x[..., 1].cos() + 0.1 * x[..., 0] ** 2 + 10 * (x[..., 0].abs() > 2.2),
+    action_cost=lambda u: 0.0001 * u[..., 0] ** 2,
+)

@@ -99,7 +99,7 @@ def test_a_moved_run_is_evaluated_and_left_unaltered(copied_run, tmp_path):
         ("data.steps=5", "too little data"),
         ("data.steps=1e13", "lower data.steps"),
         ("solver.resolution=[64]", "one count for each of theta, omega"),
-        ("solver.resolution=[100000,100000]", "lower the resolution"),
+        ("solver.resolution=[100000,100000]", "would fit"),
         ("device=cuda:99", "use device=cpu"),
         ("overwrite=no", "true or false"),
         ("+model.depth=3", "model.depth does not apply"),

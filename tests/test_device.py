@@ -4,9 +4,10 @@ import dataclasses
 
 import pytest
 import torch
-from problems import PENDULUM, WEAK_PENDULUM, pendulum_model, weak_pendulum_model
+from problems import CARTPOLE, PENDULUM, WEAK_PENDULUM, pendulum_model, weak_pendulum_model
 
 import lmgtorch as lmg
+from lmgtorch.solver import grid_backup
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
 CHANGES = {
@@ -54,3 +55,12 @@ def test_the_gpu_agrees_with_the_cpu_within_limits(axis, changes):
     cpu, gpu = (lmg.solve(task, weak_pendulum_model, device=device) for device in ("cpu", "cuda"))
     torch.testing.assert_close(gpu.value(x), cpu.value(x), atol=0.05, rtol=1e-4)
     assert torch.isclose(gpu(x), cpu(x), atol=0.01).double().mean() > 0.98  # a tie may fall either way
+
+
+@needs_gpu
+@pytest.mark.parametrize("stored_entries", [0, 10**8])
+def test_sweeps_on_the_gpu_agree_with_the_cpu(monkeypatch, stored_entries):
+    x, cpu = CARTPOLE.state.scatter(1000), lmg.solve(CARTPOLE, lmg.plants.CartPole().dynamics)
+    monkeypatch.setattr(grid_backup, "MOST_STORED_ENTRIES", stored_entries)
+    gpu = lmg.solve(CARTPOLE, lmg.plants.CartPole().dynamics, device="cuda")
+    torch.testing.assert_close(gpu.value(x), cpu.value(x), atol=0.1, rtol=1e-3)

@@ -88,7 +88,7 @@ def test_a_bad_model_or_cost_is_named(changes, model, message):
 
 @pytest.mark.parametrize("solver", ["spline", "rbf", "paper"])
 def test_a_problem_too_large_is_refused_before_the_model_is_called(solver):
-    with pytest.raises(lmg.TooLargeError, match="GB is free; lower the resolution"):
+    with pytest.raises(lmg.TooLargeError, match=r"GB is free for it; a resolution of .* would fit"):
         lmg.solve(PENDULUM, lambda x, u: pytest.fail("called"), resolution=(10**5, 10**5), solver=solver)
 
 

@@ -3,7 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import torch
 from jaxtyping import Float
@@ -55,9 +55,12 @@ class Basis(ABC):
     def fitting_bytes(self) -> int:
         """The memory that `fitter` takes."""
 
-    def coarser(self) -> "Basis":
-        """The same basis with two thirds of the nodes along each axis."""
-        counts = [max(self.fewest_nodes, round(count * 2 / 3)) for count in self.resolution]
+    def coarser(self) -> Self:
+        return self.scaled(2 / 3)
+
+    def scaled(self, factor: float) -> Self:
+        """The same basis with this many times the nodes along each axis."""
+        counts = [max(self.fewest_nodes, round(count * factor)) for count in self.resolution]
         return type(self)(self.space, **{**self.arguments(), "resolution": counts})
 
     @property

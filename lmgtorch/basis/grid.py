@@ -7,7 +7,7 @@ import math
 import warnings
 from abc import abstractmethod
 from collections.abc import Sequence
-from typing import ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple, Self
 
 import torch
 from jaxtyping import Float
@@ -46,10 +46,17 @@ class GridBasis(Basis):
     @classmethod
     def default_resolutions(cls, space: Space) -> list[tuple[int, ...]]:
         first = cls.default_cells[min(len(space), len(cls.default_cells)) - 1]
-        # An even number of cells puts a node at the middle of each axis, where targets tend to be.
-        cells = [2 * round(first * factor / 2) for factor in (1, 1.5, 2, 3, 4)]
-        ladder = [tuple(count + (not isinstance(axis, Angle)) for axis in space.axes) for count in cells]
+        # On the coarse grids of many dimensions an angle, which cannot be narrowed as a range can, gets more.
+        shares = [1.5 if isinstance(axis, Angle) and len(space) > 3 else 1 for axis in space.axes]
+        ladder = [_with_even_cells(space, [first * factor * share for share in shares]) for factor in (1, 1.5, 2, 3, 4)]
         return ladder[:1] + [counts for counts in ladder[1:] if math.prod(counts) <= cls.most_default_nodes]
+
+    def halved(self) -> Self:
+        counts = _with_even_cells(self.space, [cells / 2 + 0.5 for cells in self._cells])
+        return type(self)(
+            self.space,
+            [min(max(new, self.fewest_nodes), old) for new, old in zip(counts, self.resolution, strict=True)],
+        )
 
     @property
     def weight_count(self) -> int:
@@ -60,12 +67,16 @@ class GridBasis(Basis):
         return int(self.order ** len(self.space))
 
     def sampler(self, x: Tensor) -> LinearMap:
-        columns, position = self._locate(x)
+        return self.sampler_at(*self._locate(x))
+
+    def sampler_at(self, columns: Tensor, position: Float[Tensor, "n state"]) -> LinearMap:
         entries = outer_product(self._shapes(position).unbind(1)).flatten()
-        row_starts = torch.arange(0, len(entries) + 1, self.numbers_per_state, dtype=torch.int32, device=x.device)
+        row_starts = torch.arange(
+            0, len(entries) + 1, self.numbers_per_state, dtype=torch.int32, device=position.device
+        )
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sparse")  # torch announces on first use that CSR is in beta
-            size = (len(x), self.weight_count)
+            size = (len(position), self.weight_count)
             return torch.sparse_csr_tensor(
                 row_starts, columns.flatten().int(), entries, size, check_invariants=False
             ).mv
@@ -96,11 +107,20 @@ class GridBasis(Basis):
 
     def _locate(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """The indices of the weights that bear on each state, and its position in its cell."""
+        corner, position = self.cell_of(x)
+        return corner.unsqueeze(-1) + self.corner_offsets(x), position
+
+    def corner_offsets(self, like: Tensor) -> Tensor:
+        """From a cell's first weight to each that bears on it."""
+        return self._layout(like).offsets
+
+    def cell_of(self, x: Float[Tensor, "*batch state"]) -> tuple[Tensor, Float[Tensor, "*batch state"]]:
+        """The first weight of each state's cell, and its position there."""
         layout = self._layout(x)
         position = torch.addcdiv(layout.origin, self.space.confine(x), layout.spacing)
         # A NaN state gets a valid cell, so that it becomes a NaN value rather than a wild index.
         cell = position.trunc().nan_to_num().minimum(layout.last_cell)
-        return (cell.long() * layout.strides).sum(-1, keepdim=True) + layout.offsets, position - cell
+        return (cell.long() * layout.strides).sum(-1), position - cell
 
     def _make_layout(self, like: Tensor) -> _Layout:
         dimensions, spacing = len(self.space), like.new_tensor(self.space.spacing(self.resolution))
@@ -113,3 +133,10 @@ class GridBasis(Basis):
             strides=strides.to(like.device),
             offsets=(corners @ strides).to(like.device),
         )
+
+
+def _with_even_cells(space: Space, cells: Sequence[float]) -> tuple[int, ...]:
+    """Node counts. An even number of cells puts a node at the middle of each axis, where targets tend to be."""
+    return tuple(
+        2 * round(count / 2) + (not isinstance(axis, Angle)) for axis, count in zip(space.axes, cells, strict=True)
+    )

@@ -1,5 +1,7 @@
 """Multilinear interpolation on a grid. Monotone, so a solve converges at any temperature; first order."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
 
@@ -10,7 +12,7 @@ from lmgtorch.basis.grid import GridBasis
 class Multilinear(GridBasis):
     name = "multilinear"
     order = 2
-    default_cells = (512, 128, 36, 16, 8, 4)
+    default_cells = (512, 128, 36, 20, 10, 6, 4, 2)
     most_default_nodes = 70_000
     fewest_nodes = 2
     target_error = 0.1  # halving it takes twice the nodes along every axis
@@ -38,3 +40,11 @@ class Multilinear(GridBasis):
 
     def _slopes(self, position: Tensor) -> Tensor:
         return position.new_tensor([-1, 1]).expand(*position.shape, 2)
+
+
+def interpolate(corners: Sequence[Tensor], fractions: Sequence[Tensor]) -> Tensor:
+    """As `Multilinear.value` does, but with a tensor for each corner, which a compiler fuses into one loop."""
+    for fraction in fractions:
+        half = len(corners) // 2
+        corners = [low + fraction * (high - low) for low, high in zip(corners[:half], corners[half:], strict=True)]
+    return corners[0]

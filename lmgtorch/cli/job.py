@@ -3,6 +3,7 @@
 import json
 import os
 import sys
+import traceback
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -34,18 +35,22 @@ def run_job(config: DictConfig, kind: Kind, work: Work) -> None:
     hydra = HydraConfig.get()
     path, in_sweep = Path(hydra.runtime.output_dir), hydra.mode == RunMode.MULTIRUN
     sweep, progress = Path(hydra.runtime.cwd, str(hydra.sweep.dir)), Progress()
-    record: dict[str, Any] = {"versions": {"lmgtorch": lmgtorch.__version__, "torch": str(torch.__version__)}}
+    overrides = [str(override) for override in OmegaConf.to_container(hydra.overrides.task) or ()]
+    record: dict[str, Any] = {
+        "versions": {"lmgtorch": lmgtorch.__version__, "torch": str(torch.__version__)},
+        "threads": torch.get_num_threads(),
+        "overrides": overrides,
+    }
     if in_sweep:
         record["in_sweep"] = Path(os.path.relpath(path, sweep)).as_posix()
-        record["overrides"] = OmegaConf.to_container(hydra.overrides.task)  # they name a job that fails early
     try:
         folder = OutputFolder(
             path, kind, record, overwrite=checks.flag("overwrite", config.overwrite), trains=kind == "run"
         )
         with folder.writing() as destination:
             require_none_hidden(hydra)
-            plain = _plain_settings(config)  # first, since reading an override resolves it too
-            overridden = [override.lstrip("+").partition("=")[0] for override in hydra.overrides.task]
+            plain = _plain_settings(config)
+            overridden = [override.lstrip("+").partition("=")[0] for override in overrides]
             settings, code_folders = applicable(plain, overridden, in_sweep=in_sweep), own_folders(hydra)
             sys.path[:0] = code_folders
             folder.record.update(config=settings, code_folders=code_folders, seconds=progress.seconds)
@@ -56,6 +61,11 @@ def run_job(config: DictConfig, kind: Kind, work: Work) -> None:
     except KeyboardInterrupt:
         print_error("interrupted")
         sys.exit(130)
+    except Exception:
+        if not in_sweep:
+            raise
+        _fail(traceback.format_exc(), sweep)  # a fault in the user's code, or in ours, must not end the sweep
+        return
     final = Path(*(part for part in path.parts if part != STAGING))
     shown = final.relative_to(Path.cwd()) if final.is_relative_to(Path.cwd()) else final
     print(f"\n{summary}\n\nFiles:  {shown}\nReport: {shown / REPORT}", flush=True)

@@ -22,6 +22,8 @@ class Baseline(ABC):
     """What happens without control: a state's successors and their weights, and the rule that turns v into action."""
 
     name: ClassVar[str]
+    lookahead = 1
+    """How many steps on the successors lie. The game is then that of a period as many times as long."""
     reads_goal_from_value: ClassVar[bool]
     """Whether control compares values of v, so that the basis must be 0 on the goal.
 

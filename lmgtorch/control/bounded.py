@@ -23,7 +23,7 @@ from lmgtorch.space import Choice
 from lmgtorch.task import System
 
 # Nodes along each range, by the number of action axes.
-_DEFAULT_NODES = {1: 11, 2: 5}
+_DEFAULT_NODES, _DEFAULT_NODES_ON_LARGE_GRIDS = {1: 11, 2: 5}, {1: 5}
 MOST_NODES = 10_000
 
 
@@ -39,7 +39,8 @@ class BoundedBaseline(Baseline):
     """Args:
     nodes: The number of nodes along each range. A choice has its own values.
     tilt: π⁰ ∝ exp(tilt·u), with u scaled to [−1, 1]. The default is uniform.
-    costs: r at each node.
+    costs: r at each node, for one step.
+    lookahead: The steps for which each node's action is held to reach its successor.
     """
 
     name = "bounded"
@@ -51,9 +52,12 @@ class BoundedBaseline(Baseline):
         nodes: int | None = None,
         tilt: Sequence[float] | None = None,
         costs: Sequence[float] | None = None,
+        lookahead: int = 1,
     ) -> None:
+        self.lookahead = checks.whole("lookahead", lookahead, least=1)
         self.system, axes = system, system.action.axes
-        self.nodes = _DEFAULT_NODES.get(len(axes), 3) if nodes is None else checks.whole("action_nodes", nodes, least=2)
+        default = (_DEFAULT_NODES if len(system.state) <= 3 else _DEFAULT_NODES_ON_LARGE_GRIDS).get(len(axes), 3)
+        self.nodes = default if nodes is None else checks.whole("action_nodes", nodes, least=2)
         self._choices = [index for index, axis in enumerate(axes) if isinstance(axis, Choice)]
         self._ranges = [index for index in range(len(axes)) if index not in self._choices]
         self._counts = [len(axis.values) if isinstance(axis, Choice) else self.nodes for axis in axes]
@@ -79,7 +83,11 @@ class BoundedBaseline(Baseline):
 
     def successors(self, model: Model, x: Tensor) -> Successors:
         grid = self._grid(x)
-        return Successors(try_each(model, x, grid.actions), grid.log_weights, grid.costs)
+        states = try_each(model, x, grid.actions)
+        for _ in range(self.lookahead - 1):
+            held = grid.actions.expand(x.shape[0], -1, -1).flatten(0, 1)
+            states = model(self.system.state.confine(states).flatten(0, 1), held).reshape(states.shape)
+        return Successors(states, grid.log_weights, grid.costs)
 
     def control(self, model: Model, game: Game, basis: Basis, weights: Tensor, x: Tensor) -> Tensor:
         grid, outcomes = self._grid(x), self._outcomes(model, game, basis, weights, x)
@@ -101,13 +109,15 @@ class BoundedBaseline(Baseline):
         ) @ grid.actions
 
     def arguments(self) -> dict[str, Any]:
-        return {"nodes": self.nodes, "tilt": self.tilt, "costs": self.costs}
+        return {"nodes": self.nodes, "tilt": self.tilt, "costs": self.costs, "lookahead": self.lookahead}
 
     def _outcomes(self, model: Model, game: Game, basis: Basis, weights: Tensor, x: Tensor) -> Float[Tensor, "n k"]:
         # Past a range's end every successor has the same v. From the edge itself, the way back in shows.
         states, _, costs = self.successors(model, self.system.state.confine(x))
         return torch.add(
-            costs, basis.value(weights, states.flatten(0, 1)).reshape(states.shape[:2]), alpha=game.discount
+            costs,
+            basis.value(weights, states.flatten(0, 1)).reshape(states.shape[:2]),
+            alpha=game.discount**self.lookahead,
         )
 
     def _log_prior(self, actions: Tensor, tilt: Tensor) -> Tensor:
@@ -125,7 +135,7 @@ class BoundedBaseline(Baseline):
         levels = torch.cartesian_prod(*map(torch.arange, self._counts)).reshape(-1, len(lines)).T[self._ranges]
         memberships = (levels[..., None] == torch.arange(self.nodes)).to(like)
         log_weights = self._log_prior(actions, like.new_tensor(self.tilt))
-        return _Grid(actions, log_weights, like.new_tensor(self.costs), memberships)
+        return _Grid(actions, log_weights, self.lookahead * like.new_tensor(self.costs), memberships)
 
 
 def _commit_to_one_side(shares: Float[Tensor, "n k"], grid: _Grid) -> Float[Tensor, "n k"]:

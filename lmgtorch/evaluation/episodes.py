@@ -60,7 +60,7 @@ class _Batch:
     cost: Tensor
     effort: Tensor
     trespassed: Tensor
-    _lost: Tensor
+    _failed: Tensor
     _steps: Tensor
     _steps_there: Tensor
 
@@ -71,7 +71,7 @@ class _Batch:
         self._centre, self._reach = (low + high) / 2, (_RUNAWAY * (high - low)).masked_fill(periodic, torch.inf)
         self.running = torch.ones(len(starts), dtype=torch.bool)
         self._steps, self._steps_there, self.cost, self.effort = starts.new_zeros(4, len(starts))
-        self._lost, self.trespassed = torch.zeros(2, len(starts), dtype=torch.bool)
+        self._failed, self.trespassed = torch.zeros(2, len(starts), dtype=torch.bool)
         self.returns: Float[Tensor, " episodes"] | None = None
         self._tail: deque[Tensor] = deque(maxlen=min(trial.hold or max(trial.steps // 10, 1), _LONGEST_TAIL))
         self._traced_states: list[Tensor] = []
@@ -80,7 +80,7 @@ class _Batch:
 
     def by_plant(self) -> list[Episodes]:
         count = self._trial.episodes
-        succeeded = (self._steps_there >= max(self._trial.hold, 1)) & ~self.trespassed & ~self._lost
+        succeeded = (self._steps_there >= max(self._trial.hold, 1)) & ~self.trespassed & ~self._failed
         arrival_times = (self._steps - self._steps_there + 1) * self._task.dt
         tail, states = torch.stack(list(self._tail)), torch.stack(self._traced_states, dim=2)
         none_taken = states.new_zeros(*states.shape[:2], 0, len(self._task.action))
@@ -129,7 +129,7 @@ class _Batch:
         self.cost, self.effort = self.cost + charged * cost, self.effort + charged * effort
         if reward is not None:
             self.returns = reward.masked_fill(~running, 0) + (0 if self.returns is None else self.returns)
-        self._steps, self._lost, self.running = self._steps + running, self._lost | lost, running & ~lost
+        self._steps, self._failed, self.running = self._steps + running, self._failed | lost, running & ~lost
         self._x = torch.where(self.running[:, None], task.state.wrap(reached), x)
         self._observe(ended)
 
@@ -140,6 +140,8 @@ class _Batch:
         self._traced_states.append(self._traced(self._x))
         if self._task.forbidden is not None:
             self.trespassed[rows] |= self._task.is_forbidden(x)
+        if self._trial.within is not None:
+            self._failed[rows] |= apply_to_rows("the trial's within", self._trial.within, x) == 0
         self._steps_there.index_copy_(0, rows, (self._steps_there.index_select(0, rows) + 1) * self._is_there(x))
         if self._ends_on_arrival:
             running = running & (self._steps_there == 0)

@@ -25,6 +25,7 @@ class Trial:
     success: True for the states that count as arrived. The default is the task's goal, if it has one.
     hold: With 0, an episode succeeds and ends when it arrives. Otherwise it runs in full, and succeeds if
         it is there throughout its last `hold` steps. Entering a forbidden state always fails it.
+    within: True for the states that an episode must keep to, or it fails. The solver is not told of it.
     start: For each state axis, a value or a `[low, high]` to draw from. The default is the plant's own starts.
     seed: Fixes the starts and the noise, whatever seed the evaluation is given.
     """
@@ -33,12 +34,13 @@ class Trial:
     episodes: int = 100
     success: Function | None = None
     hold: int = 0
+    within: Function | None = None
     start: Mapping[str, float | Sequence[float]] | None = None
     seed: int | None = None
 
     def __post_init__(self) -> None:
-        if self.success is not None and not callable(self.success):
-            raise InputError("a trial's success must be a function of the state")
+        if not all(region is None or callable(region) for region in (self.success, self.within)):
+            raise InputError("a trial's success or within must be a function of the state")
         self.steps = checks.whole("the trial's steps", self.steps, least=1)
         self.episodes = checks.whole("episodes", self.episodes, least=1)
         self.hold = checks.whole("hold", self.hold, least=0)

@@ -14,7 +14,7 @@ from lmgtorch.pipeline.settings import TARGET, Settings, call, make
 from lmgtorch.plants import Plant
 from lmgtorch.plants.variations import Doubts
 from lmgtorch.space import Space
-from lmgtorch.task import System, Task
+from lmgtorch.task import System, Task, apply_to_rows
 
 _PLANTS: dict[str, Callable[..., Plant]] = {**plants.SIMULATORS, "gymnasium": plants.Gymnasium}
 _MODELS: dict[str, Callable[..., Model]] = {**dynamics.LEARNED, "exact": dynamics.Exact}
@@ -76,6 +76,9 @@ def _setup(
     def function(key: str, table: Mapping[str, Any], settings: Settings | None, space: Space = system.state) -> Any:
         if settings is None:
             return None
+        if isinstance(settings, list) and settings and table is objectives.COSTS:
+            terms = [function(key, table, term, space) for term in settings]
+            return lambda x: sum(apply_to_rows(f"a term of task.{key}", term, x) for term in terms)
         return make(f"task.{key}", table, settings, function_is_result=True, space=space, dt=system.dt)
 
     task = Task(
@@ -91,8 +94,9 @@ def _setup(
         temperature=temperature,
     )
     trial = {"steps": DEFAULT_STEPS} if trial is None else trial
-    if isinstance(trial, Mapping) and "success" in trial:
-        trial = {**trial, "success": function("trial.success", objectives.REGIONS, trial["success"])}
+    if isinstance(trial, Mapping):
+        regions = [key for key in ("success", "within") if key in trial]
+        trial = {**trial, **{key: function(f"trial.{key}", objectives.REGIONS, trial[key]) for key in regions}}
     own_trial = isinstance(trial, Mapping) and TARGET in trial
     made_trial = make("task.trial", {}, trial, task=task) if own_trial else call("task.trial", Trial, trial)
     made_plant = None if plant is None else make("task.plant", _PLANTS, plant, task=task, dt=task.dt)

@@ -13,7 +13,9 @@ from lmgtorch.data.transitions import Transitions
 from lmgtorch.dynamics import Descent, FitStep, fit
 from lmgtorch.errors import InputError, SolveError
 from lmgtorch.plants import Plant
-from lmgtorch.solver.solve import plan, solve
+from lmgtorch.solver.planning import Plan
+from lmgtorch.solver.solution import Resources
+from lmgtorch.solver.solve import solve
 from lmgtorch.task import Task
 
 
@@ -66,7 +68,7 @@ def learn(
 
 def _explorer(task: Task, model: nn.Module, alpha: float, temperature: float | None) -> Controller | None:
     """A quick controller on a coarser grid, or None if the model is still too poor to give one."""
-    coarse = plan(task, "auto", None, None, hardware.CPU)[1][0].coarser()
+    coarse = Plan(task, "auto", None, None, None, Resources(hardware.CPU)).bases[0].coarser()
     try:
         return solve(task, model, alpha, temperature=temperature, resolution=coarse.resolution)
     except SolveError:

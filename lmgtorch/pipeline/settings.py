@@ -63,7 +63,8 @@ def code_named_in(settings: object) -> Iterator[str]:
         elif settings.get("name") == "gymnasium":
             # gymnasium.make imports the module in "module:Env", and an argument may be such an id too.
             yield from (text for text in _texts(settings) if ":" in text)
-        for value in settings.values():
+    if isinstance(settings, Mapping | list):
+        for value in settings.values() if isinstance(settings, Mapping) else settings:
             yield from code_named_in(value)
 
 

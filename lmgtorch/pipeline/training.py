@@ -2,9 +2,8 @@
 
 from collections.abc import Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
 
 from lmgtorch import checks, hardware, ladder
 from lmgtorch.control.controller import Controller
@@ -26,8 +25,10 @@ from lmgtorch.report.tables import controller_facts
 from lmgtorch.runs.folder import CONTROLLER, DATA, STAND_IN
 from lmgtorch.runs.stand_in_file import write_stand_in
 from lmgtorch.runs.stored import load
+from lmgtorch.solver.checkpoint import SECONDS, Checkpoints
+from lmgtorch.solver.planning import Plan
 from lmgtorch.solver.solution import SolverStep
-from lmgtorch.solver.solve import MAX_STEPS, plan, solve
+from lmgtorch.solver.solve import MAX_STEPS, checked_resources, solve
 
 _EXPLORING_ALPHA = 0.75  # for the rounds of learning that come before alpha=auto can choose
 
@@ -37,7 +38,10 @@ class _SolverSettings:
     name: str
     resolution: int | Sequence[int] | None = None
     action_nodes: int | None = None
+    lookahead: int | None = None
     max_steps: int = MAX_STEPS
+    memory_gb: float | None = None
+    checkpoint_seconds: float = SECONDS
 
 
 class _Training:
@@ -66,7 +70,9 @@ class _Training:
         self.seed, self.device = checks.whole("seed", seed, least=0), hardware.usable_device(device)
         self.modelling = Modelling(model, data, self.setup, self.seed)
         self.solver = call("solver", _SolverSettings, solver)
-        plan(self.setup.task, self.solver.name, self.solver.resolution, self.solver.action_nodes, self.device)
+        given = self.solver
+        resources = checked_resources(self.device, given.memory_gb, None, given.checkpoint_seconds)
+        Plan(self.setup.task, given.name, given.resolution, given.action_nodes, given.lookahead, resources)
         self.exports = Exports(export, table_resolution, self.setup.task.state)
         self._check_variations()
 
@@ -77,16 +83,12 @@ class _Training:
         if self.alpha is None:
             plausible.declared(task, believed, self.auto.doubts(self.setup.plausible) or {})
 
-    def solve(self, modelled: Modelled, findings: Findings, board: Board, progress: Progress) -> Controller:
+    def solve(
+        self, modelled: Modelled, folder: Path, findings: Findings, board: Board, progress: Progress
+    ) -> Controller:
         history: list[SolverStep] = []
-        options: dict[str, Any] = {
-            "temperature": self.temperature,
-            "solver": self.solver.name,
-            "resolution": self.solver.resolution,
-            "action_nodes": self.solver.action_nodes,
-            "max_steps": self.solver.max_steps,
-            "device": self.device,
-        }
+        options = asdict(self.solver) | {"temperature": self.temperature, "device": self.device, "checkpoint": folder}
+        options["solver"] = options.pop("name")
         if self.alpha is None:
             controller = self._choose(modelled, options, findings, progress)
         else:
@@ -106,6 +108,7 @@ class _Training:
             "name": controller.basis.name,
             "resolution": controller.basis.resolution,
             "alpha": controller.game.alpha,
+            "lookahead": controller.baseline.lookahead,
             "temperature": controller.game.temperature,
             "average_cost": controller.average_cost,
             **controller.diagnostics._asdict(),
@@ -154,12 +157,13 @@ def train(settings: Settings, folder: Path, progress: Progress) -> Ending:
                 stand_in = logged.stand_in(model, run.seed)
             write_stand_in(stand_in, folder / STAND_IN)
             setup = setup._replace(plant=stand_in)
-        controller = run.solve(modelled, findings, board, progress)
+        controller = run.solve(modelled, folder, findings, board, progress)
         if logged is not None:
             controller.expect_noise(logged.noise)
             with progress.stage("validate", "Validating on the held-out log"):
                 logged.validate(controller, board)
         run.save(controller, folder / CONTROLLER)
+        Checkpoints(folder).clear()
         if data is not None:
             data.save(folder / DATA)
 

@@ -139,9 +139,11 @@ def controller_facts(controller: Controller) -> dict[str, str]:
         horizon_detail += f", looking {cut_at:,} steps ahead since some states have no way back"
     if reaches_goal is not None:
         horizon_detail += f"; on the model it reaches the goal from {reaches_goal:.0%} of the states"
+    ahead = controller.baseline.lookahead
+    basis = f"{controller.basis}" + f", looking {ahead} periods ahead" * (ahead > 1)
     return {
         "game": f"alpha = {game.alpha:g}, temperature = {game.temperature:.3g}, {horizon}{horizon_detail}",
-        "solver": f"{controller.basis}, {steps} steps, residual between nodes {residual:.2%} of the largest cost",
+        "solver": f"{basis}, {steps} steps, residual between nodes {residual:.2%} of the largest cost",
     }
 
 

@@ -5,14 +5,18 @@ Results already there are refused or, with `overwrite`, replaced once the new on
 the new ones lie in a hidden subfolder. Files that lmgtorch does not write are never touched.
 """
 
+import os
 import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Literal
 
+import psutil
+
 from lmgtorch.errors import FileError
 from lmgtorch.export.c_source import HEADER, SOURCE
+from lmgtorch.solver.checkpoint import PATTERN as CHECKPOINTS
 from lmgtorch.storage import read_json, require_version, write_json
 
 Kind = Literal["run", "sweep", "evaluation"]
@@ -53,9 +57,14 @@ class OutputFolder:
         held = _outputs(path)
         if not trains and any(file.name in ("run.json", CONTROLLER) for file in held):
             raise FileError(f"{path} holds a trained run, which an evaluation never alters; choose another folder")
-        if "in_sweep" in record and any(_field(file, "in_sweep") == record["in_sweep"] for file in held):
+        resumes = _was_stopped_while_solving(path, held, record)
+        if (
+            not resumes
+            and "in_sweep" in record
+            and any(_field(file, "in_sweep") == record["in_sweep"] for file in held)
+        ):
             raise FileError(f"another job of this sweep wrote {path}; give each its own hydra.sweep.subdir")
-        occupied = bool(held) and not _left_by_a_failure(path, held)
+        occupied = bool(held) and not resumes and not _left_by_a_failure(path, held)
         if occupied and not overwrite:
             what = next((f"a {name.removesuffix('.json')}" for name in _RECORDS if path / name in held), held[0].name)
             raise FileError(f"{path} already holds {what}; choose another folder, or pass overwrite=true to replace it")
@@ -78,8 +87,8 @@ class OutputFolder:
         self._write_record(status="finished")
 
     def fail(self, reason: str) -> None:
-        """Record the reason. A replacement that has no controller to lose is dropped instead."""
-        if self.replaces and not any(file.name == CONTROLLER for file in _outputs(self.work)):
+        """Record the reason. A replacement that has no controller or checkpoint to lose is dropped instead."""
+        if self.replaces and not any(any(self.work.rglob(name)) for name in (CONTROLLER, CHECKPOINTS)):
             shutil.rmtree(self.work)
         else:
             self._write_record(status="failed", error=reason)
@@ -97,7 +106,8 @@ class OutputFolder:
 
     def _write_record(self, **changes: str) -> None:
         self.record.update(changes)
-        write_json(self.work / self._record_name, self.record)
+        writer = {"writer": [os.getpid(), psutil.Process().create_time()]} if self.record["status"] == "running" else {}
+        write_json(self.work / self._record_name, self.record | writer)
 
     def _move_in(self) -> None:
         new = {self.path / file.relative_to(self.work): file for file in _outputs(self.work)}
@@ -138,6 +148,20 @@ def _left_by_a_failure(path: Path, held: list[Path]) -> bool:
     if any(file.name in (CONTROLLER, METRICS, DATA, *_EXPORTS) for file in held):
         return False
     return any(_field(file, "status") == "failed" for file in held if file.parent == path)
+
+
+def _was_stopped_while_solving(path: Path, held: list[Path], record: Mapping[str, Any]) -> bool:
+    """Whether the same command left a checkpoint here, and is no longer running."""
+    file = path / "run.json"
+    if not any(path.glob(CHECKPOINTS)) or path / CONTROLLER in held or _field(file, "status") == "finished":
+        return False
+    match _field(file, "writer"):
+        case [int(process), started]:
+            with suppress(psutil.Error):
+                writer = psutil.Process(process)
+                if writer.create_time() == started and writer.status() != psutil.STATUS_ZOMBIE:
+                    return False
+    return _field(file, "overrides") == record.get("overrides")
 
 
 def _field(file: Path, name: str) -> object:

@@ -32,7 +32,7 @@ class Backup:
     def __init__(self, problem: Problem, basis: Basis, baseline: Baseline, states: Tensor, *, reused: bool) -> None:
         task, self._game, self._basis = problem.task, problem.game, basis
         self._pinned = task.in_goal(states) & baseline.reads_goal_from_value
-        self.cost = (task.step_cost(states) + _penalty(problem, basis, states)).masked_fill(self._pinned, 0)
+        self.cost = state_costs(problem, basis, baseline, states).masked_fill(self._pinned, 0)
         entries = len(states) * baseline.successor_count * basis.numbers_per_state
         self._prepare = reused and entries <= MOST_PREPARED_ENTRIES
         rows = max(1, basis.chunk_size // baseline.successor_count)
@@ -40,7 +40,9 @@ class Backup:
         for x, pinned in zip(states.split(rows), self._pinned.split(rows), strict=True):
             successors, log_weights, action_costs = baseline.successors(problem.checked_model, x)
             flat = successors.flatten(0, 1)
-            carries = self._game.discount * (~pinned[:, None] & ~task.in_goal(flat).reshape(len(x), -1)).to(x)
+            carries = self._game.discount**baseline.lookahead * (
+                ~pinned[:, None] & ~task.in_goal(flat).reshape(len(x), -1)
+            ).to(x)
             self._chunks.append(_Chunk(successors, self._sampler(flat), log_weights, action_costs, carries))
 
     def __call__(self, weights: Tensor) -> Float[Tensor, " n"]:
@@ -73,6 +75,10 @@ class Backup:
 
 def _outcomes(chunk: _Chunk, weights: Tensor) -> Float[Tensor, "n k"]:
     return torch.addcmul(chunk.action_costs, chunk.carries, chunk.sample(weights).reshape(chunk.carries.shape))
+
+
+def state_costs(problem: Problem, basis: Basis, baseline: Baseline, states: Tensor) -> Float[Tensor, " n"]:
+    return baseline.lookahead * problem.task.step_cost(states) + _penalty(problem, basis, states)
 
 
 def _penalty(problem: Problem, basis: Basis, states: Tensor) -> Float[Tensor, " n"]:

@@ -21,7 +21,7 @@ from lmgtorch.solver.solution import Problem, Solution, ValueFunction
 TOLERANCE = 1e-6
 
 
-def memory(basis: Basis, baseline: Baseline) -> int:
+def memory(basis: Basis, baseline: Baseline, device: torch.device) -> int:
     successors = basis.node_count * baseline.successor_count
     prepared = 18 * min(successors * basis.numbers_per_state, MOST_PREPARED_ENTRIES)
     vectors = 8 * (basis.node_count * (KRYLOV_VECTORS + 20) + 4 * basis.weight_count)

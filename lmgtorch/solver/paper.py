@@ -24,7 +24,7 @@ _INVERSE_ITERATIONS = 100
 _ADVICE = "Raise the temperature or the resolution, or use solver=spline, which works with v"
 
 
-def memory(basis: Basis, baseline: Baseline) -> int:
+def memory(basis: Basis, baseline: Baseline, device: torch.device) -> int:
     return 8 * basis.node_count * (8 * basis.weight_count + baseline.successor_count * len(basis.space))
 
 

@@ -1,8 +1,11 @@
 """Pose a task as a problem for a solver: its scale of cost, its game and its baseline."""
 
+import dataclasses
+
 import torch
 from torch import Tensor
 
+from lmgtorch.basis.base import Basis
 from lmgtorch.control.baseline import Baseline
 from lmgtorch.control.bounded import BoundedBaseline
 from lmgtorch.control.gaussian import GaussianBaseline
@@ -10,8 +13,9 @@ from lmgtorch.dynamics.frozen import FrozenModel, Model
 from lmgtorch.errors import InputError
 from lmgtorch.game import Game
 from lmgtorch.solver.horizon import LONG_HORIZON
+from lmgtorch.solver.lookahead import default_lookahead
 from lmgtorch.solver.set_point import holding_tilt
-from lmgtorch.solver.solution import Problem
+from lmgtorch.solver.solution import Problem, Resources
 from lmgtorch.task import Task
 
 _DEFAULT_TEMPERATURE = 0.01  # of the largest one-step cost
@@ -26,17 +30,30 @@ def plain_baseline(task: Task, action_nodes: int | None) -> Baseline:
 
 
 def pose(
-    task: Task, model: Model, baseline: Baseline, alpha: float, temperature: float | None, device: torch.device
+    task: Task,
+    model: Model,
+    basis: Basis,
+    baseline: Baseline,
+    lookahead: int | None,
+    alpha: float,
+    temperature: float | None,
+    resources: Resources,
 ) -> tuple[Problem, Baseline]:
+    device = resources.device
     costs = baseline.costs if isinstance(baseline, BoundedBaseline) else [0.0]
     scale = _cost_scale(task, torch.tensor(costs, dtype=torch.float64, device=device))
     if temperature is None:
         temperature = task.temperature or (_DEFAULT_TEMPERATURE * scale if task.bounded else 1.0)
     game = Game(alpha, temperature, task.discount or (1 - 1 / LONG_HORIZON if task.bounded else 1.0))
-    problem = Problem(task, FrozenModel(model, task, device), game, device, scale)
-    if isinstance(baseline, BoundedBaseline) and task.goal is None:
-        baseline = BoundedBaseline(task.system, baseline.nodes, holding_tilt(problem, baseline), baseline.costs)
-    return problem, baseline
+    problem = Problem(task, FrozenModel(model, task, device), game, resources, scale)
+    if not isinstance(baseline, BoundedBaseline):
+        return problem, baseline
+    tilt = holding_tilt(problem, baseline) if task.goal is None else None
+    steps = lookahead or default_lookahead(problem, basis, baseline)
+    return (
+        dataclasses.replace(problem, cost_scale=steps * scale),
+        BoundedBaseline(task.system, baseline.nodes, tilt, baseline.costs, steps),
+    )
 
 
 def _cost_scale(task: Task, action_costs: Tensor) -> float:

@@ -1,5 +1,6 @@
 """What a solver is given, what it tells on the way, and what it hands back."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -7,14 +8,26 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from lmgtorch import checks
+from lmgtorch import checks, hardware
 from lmgtorch.basis.base import Basis
 from lmgtorch.control.baseline import Baseline
 from lmgtorch.dynamics.frozen import FrozenModel
 from lmgtorch.game import Game
+from lmgtorch.solver.checkpoint import Checkpoints
 from lmgtorch.task import Task
 
 ValueFunction = Callable[[Tensor], Tensor]
+
+
+@dataclass(frozen=True)
+class Resources:
+    device: torch.device
+    budget: float | None = None
+    """In bytes."""
+    checkpoints: Checkpoints | None = None
+
+    def free_bytes(self) -> int:
+        return int(min(hardware.free_bytes(self.device), self.budget or math.inf))
 
 
 @dataclass(frozen=True)
@@ -22,9 +35,13 @@ class Problem:
     task: Task
     model: FrozenModel
     game: Game
-    device: torch.device
+    resources: Resources
     cost_scale: float
-    """The largest one-step cost, above the smallest unless there is a goal. Every residual is a fraction of it."""
+    """The largest cost of one lookahead, above the smallest unless there is a goal. Residuals are fractions of it."""
+
+    @property
+    def device(self) -> torch.device:
+        return self.resources.device
 
     def checked_model(self, x: Tensor, u: Tensor) -> Tensor:
         return checks.call_checked("the model", self.model, tuple(x.shape), x, u)
@@ -38,7 +55,7 @@ class SolverStep(NamedTuple):
 
     step: int
     residual: float
-    """The RMS at the collocation states, as a fraction of the largest one-step cost."""
+    """At the collocation states: its RMS, or on a large grid its span, as a fraction of the largest one-step cost."""
     basis: str
 
 
@@ -47,7 +64,7 @@ class Solution(NamedTuple):
     baseline: Baseline
     weights: Tensor
     average_cost: float
-    """ρ for one step; 0 unless the horizon is average cost."""
+    """ρ for one lookahead; 0 unless the horizon is average cost."""
 
     def value(self, x: Tensor) -> Tensor:
         return torch.cat([self.basis.value(self.weights, part) for part in x.split(self.basis.chunk_size)])

@@ -2,45 +2,30 @@
 
 import dataclasses
 import itertools
+import os
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import NamedTuple
+from pathlib import Path
 
 import torch
 from torch import nn
 
 from lmgtorch import checks, hardware
 from lmgtorch.basis.base import Basis
-from lmgtorch.basis.multilinear import Multilinear
-from lmgtorch.basis.paper import PaperBasis
-from lmgtorch.basis.rbf import RBF
-from lmgtorch.basis.spline import Spline
 from lmgtorch.control.baseline import Baseline
 from lmgtorch.control.controller import Controller, Diagnostics
 from lmgtorch.dynamics.frozen import Model
 from lmgtorch.errors import InputError
-from lmgtorch.solver import newton, paper
+from lmgtorch.solver.checkpoint import SECONDS, Checkpoints
 from lmgtorch.solver.closed_loop import try_in_closed_loop
 from lmgtorch.solver.horizon import LONG_HORIZON, without_discount
-from lmgtorch.solver.posing import plain_baseline, pose
+from lmgtorch.solver.planning import Plan
+from lmgtorch.solver.posing import pose
 from lmgtorch.solver.refinement import refine
-from lmgtorch.solver.solution import Problem, Solution, SolverStep, ValueFunction
+from lmgtorch.solver.solution import Problem, Resources, Solution, SolverStep, ValueFunction
 from lmgtorch.task import Task
 
-
-class Method(NamedTuple):
-    basis: type[Basis]
-    solve: Callable[[Problem, Basis, Baseline, ValueFunction | None, int, Callable[[float], None]], Solution]
-    memory: Callable[[Basis, Baseline], int]
-
-
 MAX_STEPS = 150
-METHODS = {
-    "spline": Method(Spline, newton.solve, newton.memory),
-    "multilinear": Method(Multilinear, newton.solve, newton.memory),
-    "rbf": Method(RBF, newton.solve, newton.memory),
-    "paper": Method(PaperBasis, paper.solve, paper.memory),
-}
 
 
 @torch.no_grad()
@@ -53,10 +38,14 @@ def solve(
     solver: str = "auto",
     resolution: int | Sequence[int] | None = None,
     action_nodes: int | None = None,
+    lookahead: int | None = None,
     init: Controller | None = None,
     callback: Callable[[SolverStep], None] | None = None,
     max_steps: int = MAX_STEPS,
     device: str | torch.device | None = None,
+    memory_gb: float | None = None,
+    checkpoint: str | os.PathLike[str] | None = None,
+    checkpoint_seconds: float = SECONDS,
 ) -> Controller:
     """Solve the game on `model`, and return its controller.
 
@@ -67,10 +56,14 @@ def solve(
         solver: "multilinear", "spline", "rbf" or "paper". The default is the first with limits, else the second.
         resolution: Nodes or centres along each state axis. By default it is raised until the answer is accurate.
         action_nodes: Nodes along each action axis that is not a Choice.
+        lookahead: With limits, the steps for which an action is held when planning. The default suits the grid.
         init: A controller whose value function is the first guess.
         callback: Called after every step.
-        max_steps: The most Newton steps at one resolution.
+        max_steps: The most steps at one resolution.
         device: Where to compute. The default is where the model's tensors are.
+        memory_gb: What the solve may take. The default is all that is free.
+        checkpoint: A folder in which a long solve keeps its progress, and from which the same one resumes.
+        checkpoint_seconds: The least time between two saves.
 
     Raises:
         SolveError: The solve did not converge, it is inaccurate between the collocation states,
@@ -80,8 +73,9 @@ def solve(
     if init is not None and not (isinstance(init, Controller) and init.state == task.state):
         raise InputError(f"init must be a controller for the same state space, {task.state}")
     device = hardware.usable_device(_device_of(model) if device is None else device)
-    method, bases, baseline = plan(task, solver, resolution, action_nodes, device)
-    problem, baseline = pose(task, model, baseline, alpha, temperature, device)
+    resources = checked_resources(device, memory_gb, checkpoint, checkpoint_seconds)
+    plan = Plan(task, solver, resolution, action_nodes, lookahead, resources)
+    problem, baseline = pose(task, model, plan.bases[0], plan.baseline, plan.lookahead, alpha, temperature, resources)
     steps = 0
 
     def solve_on(
@@ -99,10 +93,13 @@ def solve(
             if watch is not None:
                 watch(residual)
 
-        _require_memory(method, basis, baseline, device)
-        return method.solve(posed, basis, baseline, start, max_steps, report)
+        if basis is not plan.bases[0] or not steps:  # once it is being solved, what it holds no longer counts as free
+            plan.require_memory(basis, baseline)
+        return plan.method(basis).solve(posed, basis, baseline, start, max_steps, report)
 
-    found, measured = refine(problem, partial(solve_on, problem), bases, baseline, None if init is None else init.value)
+    found, measured = refine(
+        problem, partial(solve_on, problem), plan.bases, baseline, None if init is None else init.value
+    )
     solution, cut_at = found, None
     if task.bounded and task.discount is None:
         exact = without_discount(
@@ -118,34 +115,28 @@ def solve(
         solution.basis,
         solution.baseline,
         solution.weights,
-        task.in_goal(solution.basis.nodes(device)[: None if needs_goal_nodes else 0]),
-        solution.average_cost,
+        task.in_goal(
+            solution.basis.nodes(device) if needs_goal_nodes else solution.weights.new_empty(0, len(task.state))
+        ),
+        solution.average_cost / baseline.lookahead,
         Diagnostics(task.horizon, steps, measured.residual, cut_at),
     )
     controller.diagnostics = controller.diagnostics._replace(reaches_goal=try_in_closed_loop(problem, controller))
     return controller
 
 
-def plan(
-    task: Task, solver: str, resolution: int | Sequence[int] | None, action_nodes: int | None, device: torch.device
-) -> tuple[Method, list[Basis], Baseline]:
-    """The method, the bases to try and the baseline. Refuses a problem that would not fit in memory."""
-    # Eq. 12 needs a smooth gradient, and the paper's least squares know only its own baseline.
-    suitable = ["multilinear", "spline", "rbf"] if task.bounded else ["spline", "rbf", "paper"]
-    if solver not in ("auto", *suitable):
-        kind = "actions with limits" if task.bounded else "Gaussian actions"
-        raise InputError(f"solver {solver!r} does not apply to {kind}; choose from auto, {', '.join(suitable)}")
-    method = METHODS[suitable[0] if solver == "auto" else solver]
-    resolutions = method.basis.default_resolutions(task.state) if resolution is None else [resolution]
-    bases = [method.basis(task.state, counts) for counts in resolutions]
-    baseline = plain_baseline(task, action_nodes)
-    _require_memory(method, bases[0], baseline, device)
-    return method, bases, baseline
-
-
-def _require_memory(method: Method, basis: Basis, baseline: Baseline, device: torch.device) -> None:
-    needed = method.memory(basis, baseline)
-    hardware.require_memory(needed, f"a solve on a {basis} basis", "lower the resolution", device)
+def checked_resources(
+    device: torch.device, memory_gb: float | None, checkpoint: str | os.PathLike[str] | None, seconds: float
+) -> Resources:
+    budget, seconds = (
+        None if memory_gb is None else 1e9 * checks.positive("memory_gb", memory_gb),
+        checks.finite("checkpoint_seconds", seconds),
+    )
+    if checkpoint is not None and not Path(checkpoint).expanduser().is_dir():
+        raise InputError(f"checkpoint must be a folder that exists, not {checkpoint}")
+    return Resources(
+        device, budget, None if checkpoint is None else Checkpoints(Path(checkpoint).expanduser(), seconds)
+    )
 
 
 def _device_of(model: Model) -> torch.device:

@@ -1,0 +1,179 @@
+"""The backup on a large multilinear grid, from a table of where each successor lies.
+
+The table takes 4 + 2·d bytes a successor, against 12·2^d for an interpolation matrix. One kernel interpolates and
+takes the soft expectation, chunk by chunk. It is compiled, unless the matrix is small enough to be quicker in all.
+"""
+
+import warnings
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import torch
+from jaxtyping import Bool, Float, Int
+from torch import Tensor
+
+from lmgtorch.basis.base import LinearMap
+from lmgtorch.basis.multilinear import Multilinear, interpolate
+from lmgtorch.control.baseline import Baseline
+from lmgtorch.game import Game
+from lmgtorch.solver.backup import state_costs
+from lmgtorch.solver.solution import Problem
+
+MOST_STORED_ENTRIES = 100_000_000
+_BYTES_PER_ENTRY = 12
+_STEPS_PER_CELL = 2**14
+# Successors at once. A CPU wants them in its cache, and a GPU enough to be busy.
+_CHUNK = {"cpu": 2**18}
+_DEVICE_CHUNK = 2**24
+# A state is sticky if some action leaves it more than this share of its own value.
+_STICKY = 0.5
+_STICKY_SHARE, _FEWEST_STICKY = 0.01, 4000
+
+
+class Cells(NamedTuple):
+    """Where the successors of some states lie."""
+
+    corner: Int[Tensor, "k n"]
+    """The first weight of each one's cell."""
+    position: Int[Tensor, "state k n"]
+    goes_on: Bool[Tensor, "k n"] | None
+    """False for a step into the goal."""
+
+    def of(self, states: Tensor) -> "Cells":
+        return Cells(*(None if part is None else part[..., states] for part in self))  # type: ignore[arg-type]
+
+
+def working_bytes(basis: Multilinear, baseline: Baseline, device: torch.device) -> int:
+    """The table, the costs, and what one chunk takes while it is made or used."""
+    successors, dimensions = basis.node_count * baseline.successor_count, len(basis.space)
+    chunk = min(successors, _CHUNK.get(device.type, _DEVICE_CHUNK))
+    return successors * (5 + 2 * dimensions) + 8 * basis.node_count + 8 * chunk * (12 * dimensions + 3 * 2**dimensions)
+
+
+class GridBackup:
+    """Serves any discount, since the model is needed only to make it.
+
+    Args:
+        spare_bytes: What an interpolation matrix may take.
+    """
+
+    def __init__(self, problem: Problem, basis: Multilinear, baseline: Baseline, spare_bytes: int) -> None:
+        self.basis, self._fit, self._lookahead = basis, basis.fitter(problem.device), baseline.lookahead
+        self.cost = torch.empty(basis.node_count, dtype=torch.float64, device=problem.device)
+        self.pinned = torch.empty(basis.node_count, dtype=torch.bool, device=problem.device)
+        self._offsets = basis.corner_offsets(self.cost)
+        self._chunks: list[Cells] = []
+        sticky = []
+        rows = max(1, _CHUNK.get(problem.device.type, _DEVICE_CHUNK) // baseline.successor_count)
+        for first in range(0, basis.node_count, rows):
+            states = torch.arange(first, min(first + rows, basis.node_count), device=problem.device)
+            own_weights = self._add_chunk(problem, baseline, states)
+            kept = own_weights.amax(0).topk(-(-len(states) * _sticky_count(basis) // basis.node_count))
+            kept_rows = kept.indices[kept.values > _STICKY]
+            sticky.append((states[kept_rows], own_weights[:, kept_rows], *self._chunks[-1].of(kept_rows)))
+        self.sticky, self.own_weights, *cells = (
+            None if parts[0] is None else torch.cat(parts, dim=-1) for parts in zip(*sticky, strict=True)
+        )
+        self._sticky_cells = Cells(*cells)
+        entries = basis.node_count * baseline.successor_count * basis.numbers_per_state
+        stores = entries <= min(MOST_STORED_ENTRIES, spare_bytes // _BYTES_PER_ENTRY)
+        self._matrices = [self._matrix(cells) for cells in self._chunks] if stores else None
+
+    def __call__(self, game: Game, values: Float[Tensor, " nodes"]) -> tuple[Tensor, Float[Tensor, "k sticky"]]:
+        """T v − v, and r + γ·v′ for each action of the sticky states."""
+        weights = self._fit(values).mul_(game.discount**self._lookahead)
+        shared = game, self.log_weights, self._action_costs
+        if self._matrices is None:
+            parts = (_FUSED(*shared, weights, self._offsets, *cells) for cells in self._chunks)
+        else:
+            parts = (
+                _soften(*shared, matrix(weights).view(cells.corner.shape), cells.goes_on)
+                for matrix, cells in zip(self._matrices, self._chunks, strict=True)
+            )
+        change, first = self.cost - values, 0
+        for part in parts:
+            change[first : first + len(part)] += part
+            first += len(part)
+        if self._chunks[0].goes_on is not None:
+            change = torch.where(self.pinned, -values, change)
+        corner, position, goes_on = self._sticky_cells
+        return change, _outcomes(self._action_costs, _ahead(weights, self._offsets, corner, position), goes_on)
+
+    def tensors(self) -> Iterator[Tensor]:
+        """All that it depends on."""
+        yield from (self.cost, self.pinned, self.log_weights, self._action_costs)
+        yield from (part for cells in self._chunks for part in cells if part is not None)
+
+    def _add_chunk(self, problem: Problem, baseline: Baseline, states: Tensor) -> Float[Tensor, "k n"]:
+        """Returns the weight of each state in the values of its own successors."""
+        task, basis = problem.task, self.basis
+        x = task.state.grid_rows(basis.node_counts, states)
+        self.pinned[states] = pinned = task.in_goal(x)
+        self.cost[states] = state_costs(problem, basis, baseline, x).masked_fill(pinned, 0)
+        successors, self.log_weights, self._action_costs = baseline.successors(problem.checked_model, x)
+        ahead = task.state.confine(successors.transpose(0, 1))
+        corner, position = basis.cell_of(ahead)
+        goes_on = None if task.goal is None else ~task.in_goal(ahead.flatten(0, 1)).view(corner.shape) & ~pinned
+        steps = (position * _STEPS_PER_CELL).round().short().permute(2, 0, 1).contiguous()
+        self._chunks.append(Cells(corner.int().contiguous(), steps, goes_on))
+        apart = task.state.wrap(ahead - x).abs() / x.new_tensor(task.state.spacing(basis.node_counts))
+        return (1 - apart).clamp(min=0).prod(-1) * (1 if goes_on is None else goes_on)
+
+    def _matrix(self, cells: Cells) -> LinearMap:
+        position = cells.position.flatten(1).T.to(self.cost) / _STEPS_PER_CELL
+        return self.basis.sampler_at(cells.corner.view(-1, 1) + self._offsets.int(), position)
+
+
+def _sticky_count(basis: Multilinear) -> int:
+    return min(max(int(_STICKY_SHARE * basis.node_count), _FEWEST_STICKY), basis.node_count)
+
+
+def _ahead(weights: Tensor, offsets: Tensor, corner: Tensor, position: Tensor) -> Float[Tensor, "k n"]:
+    fractions = [steps.to(weights) / _STEPS_PER_CELL for steps in position.unbind()]
+    return interpolate([weights[corner + offset] for offset in offsets.unbind()], fractions)
+
+
+def _outcomes(action_costs: Tensor, ahead: Tensor, goes_on: Tensor | None) -> Float[Tensor, "k n"]:
+    return action_costs[:, None] + (ahead if goes_on is None else ahead * goes_on)
+
+
+def _soften(game: Game, log_weights: Tensor, action_costs: Tensor, ahead: Tensor, goes_on: Tensor | None) -> Tensor:
+    return game.quick_soft_expectation(_outcomes(action_costs, ahead, goes_on), log_weights[:, None])
+
+
+def _backup(
+    game: Game,
+    log_weights: Tensor,
+    action_costs: Tensor,
+    weights: Tensor,
+    offsets: Tensor,
+    corner: Tensor,
+    position: Tensor,
+    goes_on: Tensor | None,
+) -> Tensor:
+    return _soften(game, log_weights, action_costs, _ahead(weights, offsets, corner, position), goes_on)
+
+
+class _Fused:
+    """Compiled on first use. Where there is no compiler it runs as it is, several times slower."""
+
+    def __init__(self) -> None:
+        self._kernel: Callable[..., Tensor] | None = None
+
+    def __call__(self, game: Game, *tensors: Tensor | None) -> Tensor:
+        from torch._dynamo import mark_dynamic  # noqa: PLC0415  (this import takes seconds)
+        from torch._dynamo.exc import TorchDynamoException  # noqa: PLC0415
+
+        self._kernel = self._kernel or torch.compile(_backup)
+        for tensor in (tensors[2], *tensors[4:]):  # so that one kernel serves every chunk and every grid
+            if tensor is not None and tensor.shape[-1] > 1:
+                mark_dynamic(tensor, tensor.ndim - 1)
+        try:
+            return self._kernel(game, *tensors)
+        except TorchDynamoException as error:
+            warnings.warn(f"The solver's kernel cannot be compiled, so it runs slower: {error}"[:300], stacklevel=1)
+            self._kernel = _backup
+            return self._kernel(game, *tensors)
+
+
+_FUSED = _Fused()

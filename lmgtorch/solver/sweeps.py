@@ -1,0 +1,181 @@
+"""Value iteration for large multilinear grids. It needs a dozen vectors where Newton's method needs hundreds.
+
+Plain sweeps are slow for three reasons, each with its cure:
+- v must travel across the grid, so the start is the answer on a coarser one.
+- A state that can stay where it is gains a sliver each sweep, so its own equation is solved outright.
+- The whole of v settles along a few slow modes, which Anderson's method extrapolates.
+A step that ends no better than the best so far is followed by plain sweeps, which cannot widen the residual's span.
+"""
+
+import dataclasses
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from lmgtorch.basis.base import Basis
+from lmgtorch.basis.multilinear import Multilinear
+from lmgtorch.control.baseline import Baseline
+from lmgtorch.errors import SolveError
+from lmgtorch.game import Game
+from lmgtorch.solver import grid_backup
+from lmgtorch.solver.anderson import Anderson
+from lmgtorch.solver.checkpoint import Checkpoint
+from lmgtorch.solver.grid_backup import GridBackup
+from lmgtorch.solver.solution import Problem, Solution, ValueFunction
+
+TOLERANCE = 1e-3
+_SWEEPS_A_ROUND, _ROUNDS_A_STEP = 8, 8
+_VECTORS = 12 + _ROUNDS_A_STEP
+_LOCAL_STEPS, _LONGEST_STAY = 4, 100
+_COARSEST, _COARSE_STEPS = 100_000, 2
+
+
+def memory(basis: Basis, baseline: Baseline, device: torch.device) -> int:
+    assert isinstance(basis, Multilinear)
+    return grid_backup.working_bytes(basis, baseline, device) + 8 * _VECTORS * basis.weight_count
+
+
+class Sweeps:
+    """One solve's method. It keeps its last table, for the solve without the discount that follows."""
+
+    def __init__(self) -> None:
+        self._last: tuple[Basis, GridBackup] | None = None
+
+    def __call__(
+        self,
+        problem: Problem,
+        basis: Basis,
+        baseline: Baseline,
+        start: ValueFunction | None,
+        max_steps: int,
+        report: Callable[[float], None],
+    ) -> Solution:
+        assert isinstance(basis, Multilinear)
+        if start is None:
+            start = _coarse_answer(problem, basis, baseline)
+        if self._last is None or self._last[0] is not basis:
+            self._last = None  # before the next is made
+            self._last = basis, _backup(problem, basis, baseline)
+        iteration = _Iteration(problem, self._last[1], baseline)
+        reached = iteration.run(start, max_steps, report)
+        if not reached.size < TOLERANCE:
+            raise SolveError(
+                f"the solve did not converge in {max_steps} steps on a {basis} basis: a sweep's change still spans "
+                f"{reached.size:.2g} of the largest one-step cost. Raise the temperature or max_steps, or discount"
+            )
+        return iteration.solution(reached)
+
+
+def _backup(problem: Problem, basis: Multilinear, baseline: Baseline) -> GridBackup:
+    return GridBackup(
+        problem, basis, baseline, problem.resources.free_bytes() - memory(basis, baseline, problem.device)
+    )
+
+
+def _coarse_answer(problem: Problem, basis: Multilinear, baseline: Baseline) -> ValueFunction | None:
+    coarse = basis.halved()
+    if basis.node_count < _COARSEST or coarse.node_count == basis.node_count:
+        return None
+    start = _coarse_answer(problem, coarse, baseline)
+    iteration = _Iteration(problem, _backup(problem, coarse, baseline), baseline)
+    return iteration.solution(iteration.run(start, _COARSE_STEPS, lambda _: None)).value
+
+
+class _Iterate(NamedTuple):
+    values: Tensor
+    size: float
+    """The span of T v − v, over the largest one-step cost."""
+    gain: float
+    """What T adds to the lowest value, where only differences of v matter."""
+
+
+class _Iteration:
+    def __init__(self, problem: Problem, backup: GridBackup, baseline: Baseline) -> None:
+        self._problem, self._backup, self._baseline, self._game = problem, backup, baseline, problem.game
+        self._discount = problem.game.discount**baseline.lookahead
+        self._is_relative = problem.task.goal is None
+
+    def run(self, start: ValueFunction | None, max_steps: int, report: Callable[[float], None]) -> _Iterate:
+        backup, problem = self._backup, self._problem
+        description = [dataclasses.asdict(self._game), str(backup.basis), self._discount, problem.cost_scale]
+        checkpoint = Checkpoint(problem.resources.checkpoints, description, backup.tensors)
+        saved = checkpoint.load()
+        values, sizes = (
+            (self._first_values(start), []) if saved is None else (saved.values.to(problem.device), saved.residuals)
+        )
+        reached = self._sweep(values, relax=False)[1]
+        sizes = sizes or [reached.size]
+        for size in sizes:
+            report(size)
+        while not reached.size < TOLERANCE and len(sizes) <= max_steps:
+            # Only the residuals so far decide, so that a resumed solve takes the same steps.
+            reached = self._step(reached.values, accelerate=len(sizes) % 2 == 1 or sizes[-1] <= min(sizes))
+            sizes.append(reached.size)
+            if not math.isfinite(reached.size):
+                raise SolveError(f"v overflowed on a {backup.basis} basis; check the cost, or set a discount")
+            checkpoint.offer(reached.values, sizes, is_last=reached.size < TOLERANCE)
+            report(reached.size)
+        return reached
+
+    def solution(self, reached: _Iterate) -> Solution:
+        values, basis = reached.values, self._backup.basis
+        is_average = self._is_relative and self._discount == 1
+        if self._is_relative:
+            values = values + (-values.min() if is_average else reached.gain / (1 - self._discount))
+        return Solution(basis, self._baseline, basis.fitter(values.device)(values), reached.gain * is_average)
+
+    def _first_values(self, start: ValueFunction | None) -> Tensor:
+        values, basis = torch.zeros_like(self._backup.cost), self._backup.basis
+        if start is not None:
+            for rows in torch.arange(len(values), device=values.device).split(16 * basis.chunk_size):
+                values[rows] = start(basis.space.grid_rows(basis.node_counts, rows))
+        return values - values.min() if self._is_relative else values.masked_fill(self._backup.pinned, 0)
+
+    def _step(self, values: Tensor, *, accelerate: bool) -> _Iterate:
+        anderson = Anderson()
+        for rounds in range(1, _ROUNDS_A_STEP + 1):
+            result = values
+            for _ in range(_SWEEPS_A_ROUND):
+                result, reached = self._sweep(result, relax=accelerate)
+                if reached.size < TOLERANCE:
+                    return reached
+            if self._is_relative:
+                result -= (result - values).mean()
+            # Half a step keeps plain sweeps from cycling.
+            values = (
+                anderson(values, result, extrapolate=rounds < _ROUNDS_A_STEP)
+                if accelerate
+                else result.lerp(reached.values, 0.5)
+            )
+        return self._sweep(values, relax=False)[1]
+
+    def _sweep(self, values: Tensor, *, relax: bool) -> tuple[Tensor, _Iterate]:
+        """The next values, and how these ones stand."""
+        backup = self._backup
+        change, outcomes = backup(self._game, values)
+        gain = change[values.argmin()].clone() if self._is_relative else change.new_zeros(())
+        low, high = change.sub_(gain).aminmax()
+        size = float(high.clamp(min=0) - low.clamp(max=0)) / self._problem.cost_scale
+        if relax:
+            own = self._discount * backup.own_weights
+            change[backup.sticky] = _own_change(
+                self._game, outcomes.T, own.T, backup.log_weights, change[backup.sticky]
+            )
+        return change.add_(values), _Iterate(values, size, float(gain))
+
+
+def _own_change(game: Game, outcomes: Tensor, own: Tensor, log_weights: Tensor, residual: Tensor) -> Tensor:
+    """The change that meets each state's equation if all others stay: δ = residual + S[y + own·δ] − S[y].
+
+    A small leak keeps it finite where every action stays. S is concave, so Newton's steps converge from above.
+    """
+    leak, change = 1 / _LONGEST_STAY, torch.zeros_like(residual)
+    target = (1 + leak) * residual - game.quick_soft_expectation(outcomes.T, log_weights[:, None])
+    for _ in range(_LOCAL_STEPS):
+        moved = torch.addcmul(outcomes, own, change[:, None])
+        excess = target + game.quick_soft_expectation(moved.T, log_weights[:, None]) - (1 + leak) * change
+        change = change + excess / (1 + leak - (game.joint_tilt(moved, log_weights) * own).sum(-1))
+    return change

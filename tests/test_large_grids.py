@@ -1,0 +1,198 @@
+import dataclasses
+import math
+import re
+import signal
+import subprocess
+import sys
+import time
+
+import numpy as np
+import pytest
+import torch
+from commands import ROOT, assert_refused, assert_succeeded, evaluate, read_json, train
+from problems import WEAK_PENDULUM, weak_pendulum_model
+from scipy.interpolate import RegularGridInterpolator
+from scipy.special import logsumexp
+
+import lmgtorch as lmg
+from lmgtorch.solver import grid_backup, planning, sweeps
+
+CARTS = lmg.Task(
+    state=lmg.Space(a=lmg.Range(-1, 1), b=lmg.Range(-1, 1), da=lmg.Range(-2, 2), db=lmg.Range(-2, 2)),
+    action=lmg.Space(force=lmg.Range(-3, 3)),
+    dt=0.1,
+    cost=lambda x: x[..., 0] ** 2 + x[..., 1] ** 2,
+    action_cost=lambda u: 0.001 * u[..., 0] ** 2,
+)
+SMALL = (7, 7, 7, 7)
+HORIZONS = {
+    "average": {},
+    "discounted": {"discount": 0.95},
+    "exit": {"goal": lambda x: x[..., 0].abs() < 0.4, "discount": 0.99},
+}
+
+
+def carts_model(x, u):
+    """Two carts joined by a spring; the force acts on the first."""
+    a, b, da, db = x.unbind(-1)
+    da, db = da + 0.1 * (u[..., 0] + 2 * (b - a)), db + 0.1 * (2 * (a - b) - 0.5 * db)
+    return torch.stack([a + 0.1 * da, b + 0.1 * db, da, db], dim=-1)
+
+
+def plain_values(task, alpha, temperature, lookahead):
+    """Value iteration on SciPy's interpolation."""
+    lines = [np.linspace(axis.low, axis.high, count) for axis, count in zip(task.state.axes, SMALL, strict=True)]
+    x, actions = task.state.grid(SMALL), torch.linspace(-3, 3, 5).double()
+    ahead = x.expand(5, -1, -1)
+    for _ in range(lookahead):
+        ahead = task.state.confine(carts_model(ahead, actions[:, None, None].expand(-1, len(x), 1)))
+    goes_on, free = ~task.in_goal(ahead.flatten(0, 1)).view(5, -1).numpy(), ~task.in_goal(x).numpy()
+    cost, prices = lookahead * task.cost(x).numpy(), lookahead * 0.001 * actions[:, None].numpy() ** 2
+    v, change, exponent = np.zeros(len(x)), np.array([0, 1]), (alpha - 1) / temperature
+    while np.ptp(change) > 1e-6 or (task.discount and np.abs(change).max() > 1e-6):
+        later = RegularGridInterpolator(lines, v.reshape(SMALL))(ahead.numpy())
+        outcomes = prices + (task.discount or 1) ** lookahead * goes_on * later
+        soft = (logsumexp(exponent * outcomes, 0) - math.log(5)) / exponent if exponent else outcomes.mean(0)
+        change = free * (cost + soft) - v
+        v = v + change
+    return (v, 0) if task.discount else (v - v.min(), change.mean() / lookahead)
+
+
+@pytest.mark.parametrize(("alpha", "lookahead"), [(0, 1), (0.8, 3), (1, 2)])
+@pytest.mark.parametrize("horizon", HORIZONS)
+def test_sweeps_reach_what_plain_iteration_does(monkeypatch, horizon, alpha, lookahead):
+    monkeypatch.setattr(sweeps, "TOLERANCE", 1e-7)
+    monkeypatch.setattr(sweeps, "_COARSEST", 1000)
+    monkeypatch.setattr("lmgtorch.solver.accuracy.LIMIT", math.inf)  # the grid is too coarse to be of use
+    monkeypatch.setattr("lmgtorch.solver.posing.holding_tilt", lambda *_: None)
+    task = dataclasses.replace(CARTS, **HORIZONS[horizon])
+    controller = lmg.solve(task, carts_model, alpha, temperature=0.1, resolution=SMALL, lookahead=lookahead)
+    values, average = plain_values(task, alpha, 0.1, lookahead)
+    assert controller.value(task.state.grid(SMALL).numpy()) == pytest.approx(values, abs=2e-3, rel=2e-4)
+    assert controller.average_cost == pytest.approx(average, abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    "changes", [{}, {"goal": lambda x: x[..., 0].abs() < 0.3}, {"forbidden": lambda x: x[..., 1] > 6}]
+)
+def test_sweeps_agree_with_newton_around_an_angle(monkeypatch, changes):
+    task, x = dataclasses.replace(WEAK_PENDULUM, **changes), WEAK_PENDULUM.state.scatter(300)
+    newton = lmg.solve(task, weak_pendulum_model, resolution=(48, 49))
+    monkeypatch.setattr(planning, "_MOST_NODES_FOR_NEWTON", {})
+    monkeypatch.setattr(sweeps, "TOLERANCE", 1e-6)
+    swept = lmg.solve(task, weak_pendulum_model, resolution=(48, 49))
+    torch.testing.assert_close(swept.value(x), newton.value(x), atol=0.05, rtol=1e-3)
+
+
+@pytest.mark.parametrize("changes", [{}, {"goal": lambda x: (x[..., :2].abs() < 0.3).all(-1)}])
+def test_states_with_no_way_back_do_not_stop_the_sweeps(changes):
+    def tipping(x, u):
+        return carts_model(x, u) + 0.1 * (x[..., :1] > 0.7) * x.new_tensor([0, 0, 20, 0])
+
+    controller = lmg.solve(dataclasses.replace(CARTS, **changes), tipping, 0.5, resolution=(13, 13, 11, 11))
+    assert controller.diagnostics.cut_at == 10_000
+    assert controller.value([1, 0, 2, 0]) > 100 * controller.value([-0.5, 0, 0, 0])
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+def test_the_fused_kernel_gives_what_the_matrix_does(monkeypatch, compiled):
+    stored = lmg.solve(CARTS, carts_model, resolution=9)
+    monkeypatch.setattr(grid_backup, "MOST_STORED_ENTRIES", 0)
+    monkeypatch.setattr(grid_backup, "_CHUNK", {"cpu": 7001})
+    if not compiled:
+        monkeypatch.setattr(grid_backup, "_FUSED", grid_backup._backup)
+    torch.testing.assert_close(lmg.solve(CARTS, carts_model, resolution=9).weights, stored.weights, atol=1e-3, rtol=0)
+
+
+def test_a_lookahead_survives_saving(tmp_path):
+    controller, x = lmg.solve(CARTS, carts_model, resolution=9, lookahead=3), CARTS.state.scatter(50)
+    controller.save(tmp_path / "controller")
+    assert torch.equal(lmg.load(tmp_path / "controller", model=carts_model)(x), controller(x))
+
+
+def test_a_grid_past_the_budget_is_refused_with_one_that_fits():
+    with pytest.raises(lmg.TooLargeError, match="would fit") as refusal:
+        lmg.solve(CARTS, carts_model, resolution=200, memory_gb=0.05)
+    fitting = list(map(int, re.search(r"\[(.*)\]", str(refusal.value))[1].split(",")))
+    assert lmg.solve(CARTS, carts_model, resolution=fitting, memory_gb=0.05).basis.resolution == tuple(fitting)
+    with pytest.raises(lmg.TooLargeError):
+        lmg.solve(CARTS, carts_model, resolution=[count + 2 for count in fitting], memory_gb=0.05)
+
+
+class KilledError(Exception):
+    pass
+
+
+def interrupted(folder, model=carts_model):
+    def kill(step):
+        if step.step == 2:
+            raise KilledError
+
+    with pytest.raises(KilledError):
+        lmg.solve(CARTS, model, resolution=9, checkpoint=folder, checkpoint_seconds=0, callback=kill)
+
+
+@pytest.fixture
+def sweep_count(monkeypatch):
+    monkeypatch.setattr(sweeps, "TOLERANCE", 1e-9)
+    calls, real = [], grid_backup.GridBackup.__call__
+    monkeypatch.setattr(grid_backup.GridBackup, "__call__", lambda *given: calls.append(1) or real(*given))
+    return calls
+
+
+def test_a_solve_resumes_to_the_same_bits(tmp_path, sweep_count):
+    whole = lmg.solve(CARTS, carts_model, resolution=9)
+    in_all = len(sweep_count)
+    interrupted(tmp_path)
+    sweep_count.clear()
+    resumed = lmg.solve(CARTS, carts_model, resolution=9, checkpoint=tmp_path)
+    assert torch.equal(resumed.weights, whole.weights)
+    assert (resumed.diagnostics, len(sweep_count) < in_all - 60) == (whole.diagnostics, True)
+
+
+@pytest.mark.parametrize("fault", ["another model", "another alpha", "renamed", "damaged"])
+def test_a_wrong_checkpoint_is_never_resumed(tmp_path, sweep_count, fault):
+    alpha = 0.5 if fault == "another alpha" else 0.75
+    whole = lmg.solve(CARTS, carts_model, alpha, resolution=9)
+    in_all = len(sweep_count)
+    interrupted(
+        tmp_path, (lambda x, u: carts_model(x, 0.99 * u)) if fault in ("another model", "renamed") else carts_model
+    )
+    (file,) = tmp_path.iterdir()
+    if fault == "renamed":
+        interrupted(tmp_path)
+        file.replace(next(other for other in tmp_path.iterdir() if other != file))
+    elif fault == "damaged":
+        file.write_bytes(file.read_bytes()[:-1] + b"x")
+    sweep_count.clear()
+    assert torch.equal(lmg.solve(CARTS, carts_model, alpha, resolution=9, checkpoint=tmp_path).weights, whole.weights)
+    assert len(sweep_count) == in_all
+
+
+def test_the_cart_pole_obeys_its_equations_of_motion():
+    x, u = torch.tensor([[0.3, 2.0, -1.0, 3.0]]).double(), torch.tensor([[4.0]]).double()
+    accelerations = ((lmg.plants.CartPole(dt=1e-7).dynamics(x, u) - x) / 1e-7)[0, 2:].numpy()
+    coupling = 0.1 * 0.5 * math.cos(2)
+    inertia = [[1.1, coupling], [coupling, 0.1 * 0.5**2 * 4 / 3]]
+    forces = [4 + 0.1 * 0.5 * 3**2 * math.sin(2), 0.1 * 9.8 * 0.5 * math.sin(2)]
+    assert inertia @ accelerations == pytest.approx(forces, rel=1e-5)
+
+
+def test_a_killed_run_resumes_and_swings_the_cart_pole_up(tmp_path):
+    overrides = ["task=cartpole", "model=exact", "solver.checkpoint_seconds=0", "pictures=false"]
+    command = [sys.executable, ROOT / "train.py", *overrides, f"hydra.run.dir='{tmp_path / 'run'}'"]
+    with subprocess.Popen(command, stderr=subprocess.DEVNULL) as process:
+        try:
+            while not any(tmp_path.glob("run/checkpoint-*")):
+                assert process.poll() is None
+                time.sleep(0.02)
+            process.send_signal(signal.SIGSTOP)  # stopped, and so still alive
+            assert_refused(train(tmp_path / "run", *overrides), "already holds a run")
+        finally:
+            process.kill()
+    assert_refused(train(tmp_path / "run", *overrides, "alpha=0"), "already holds a run")
+    assert_succeeded(train(tmp_path / "run", *overrides))
+    assert not any(tmp_path.glob("run/checkpoint-*"))
+    assert_succeeded(evaluate(tmp_path / "run", tmp_path / "out", "vary={l:[0.5,0.6,5]}", "episodes=20"))
+    rates = [plant["success_rate"]["mean"] for plant in read_json(tmp_path / "out/metrics.json")["evaluation"]]
+    assert rates == [1, 1, 0]
