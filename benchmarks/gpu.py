@@ -45,7 +45,8 @@ def main() -> None:
     values, copy = backup.cost.clone(), backup.cost.clone()
     # What any backup must move: the table and the costs, v in, and its change out.
     moved = sum(tensor.nbytes for tensor in backup.tensors()) + 2 * values.nbytes
-    ours = moved / seconds(lambda: backup(problem.game, values), 20)
+    backup(problem.game, values, torch.float32)  # compiles it
+    ours = moved / seconds(lambda: backup(problem.game, values, torch.float32), 20)
     peak = 2 * values.nbytes / seconds(lambda: copy.copy_(values), 20)
     print(f"Backup: {ours / 1e9:.0f} GB/s, {ours / peak:.0%} of a copy's {peak / 1e9:.0f} GB/s (target: 50%)")
 

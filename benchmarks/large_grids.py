@@ -69,11 +69,11 @@ def solver_rows() -> list[list[object]]:
         [f"Plain, stored matrix ({sweeps} sweeps)", f"{seconds:.1f}", *quality(grid.policy(values, TEMPERATURE))]
     )
 
-    @jax.jit
-    def jitted(v: Any, columns: Any, entries: Any, cost: Any, action_cost: Any) -> Any:
+    def backup(v: Any, columns: Any, entries: Any, cost: Any, action_cost: Any) -> Any:
         outcomes = (v[columns] * entries).sum(-1).reshape(ACTIONS, -1) + action_cost[:, None]
         return cost + offset - TEMPERATURE * jax.nn.logsumexp(outcomes / -TEMPERATURE, axis=0)
 
+    jitted = jax.jit(backup)
     tables = [jax.numpy.asarray(part.numpy()) for part in (grid.columns, grid.entries, grid.cost, grid.action_cost)]
     start = 0 * jitted(tables[2], *tables).block_until_ready()  # its compile time is not counted
     started = time.perf_counter()

@@ -56,7 +56,9 @@ class Game:
         if self.alpha > 1 - 1e-6:
             return self.soft_expectation(outcomes.T, log_weights.T)
         best = outcomes.amin(0)
-        return best + (log_weights + self.exponent * (outcomes - best)).exp().sum(0).log() / self.exponent
+        # exp is several times slower where it underflows.
+        shares = (outcomes - best).mul_(self.exponent).add_(log_weights).clamp_(min=-80).exp_()
+        return best + shares.sum(0).log_() / self.exponent
 
     def control_tilt(
         self, outcomes: Float[Tensor, "*batch k"], log_weights: Float[Tensor, "*#batch k"]

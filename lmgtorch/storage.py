@@ -38,7 +38,7 @@ def read_json(path: Path) -> dict[str, Any]:
 def flattened(settings: Mapping[str, object], prefix: str = "") -> Iterator[tuple[str, object]]:
     """Nested settings by their dotted keys, without those that are None."""
     for key, value in settings.items():
-        if isinstance(value, Mapping):
+        if isinstance(value, Mapping) and value:
             yield from flattened(value, f"{prefix}{key}.")
         elif value is not None:
             yield f"{prefix}{key}", value

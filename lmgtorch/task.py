@@ -73,6 +73,15 @@ class System:
         """This without a task's functions, which can be neither stored nor pickled."""
         return System(state=self.state, action=self.action, dt=self.dt)
 
+    def nearest_action(self, u: Float[Tensor, "n action"]) -> Float[Tensor, "n action"]:
+        """Within the limits, and one of the values of each choice."""
+        nearest = self.action.confine(u)
+        for index, axis in enumerate(self.action.axes):
+            if isinstance(axis, Choice):
+                values = u.new_tensor(axis.values)
+                nearest[:, index] = values[(u[:, index, None] - values).abs().argmin(-1)]
+        return nearest
+
     def random_actions(self, count: int, generator: torch.Generator) -> Float[Tensor, "count action"]:
         """Independent draws: uniform over a range or a choice, and N(0, σ²/dt) for a Gaussian."""
         if not self.bounded:
@@ -136,6 +145,15 @@ class Task(System):
 
     def step_cost(self, x: Float[Tensor, "n state"]) -> Float[Tensor, " n"]:
         return apply_to_rows("the cost", self.cost, self.state.wrap(x))
+
+    def cost_anywhere(self, x: Float[Tensor, "n state"]) -> Float[Tensor, " n"]:
+        """A cost need only be finite within the ranges. Where it is not, it is what it is at their edge."""
+        try:
+            return self.step_cost(x)
+        except InputError:
+            at_edge = self.step_cost(self.state.confine(x))
+            cost = checks.call_in_own_precision("the cost", self.cost, self.state.wrap(x))[0].to(x)
+            return torch.where(cost.isfinite(), cost, at_edge)
 
     def step_action_cost(self, u: Float[Tensor, "n action"]) -> Float[Tensor, " n"]:
         return apply_to_rows("the action cost", self.action_cost, u)

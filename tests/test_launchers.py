@@ -23,11 +23,12 @@ def test_a_failed_job_loses_no_other_and_cores_are_shared(tmp_path, launcher):
     (tmp_path / "task/own.yaml").write_text(
         (ROOT / "examples/task/heater.yaml").read_text().replace("heater.H", "faulty.H")
     )
-    overrides = f"--config-dir={tmp_path}", "task=own", "model=linear", "+task.plant.fails=true,false", "pictures=false"
+    overrides = "task=own", "model=linear", "+task.plant.fails=true,false", "pictures=false"
     environment = {name: value for name, value in os.environ.items() if name != "OMP_NUM_THREADS"}
     command = [
         sys.executable,
         ROOT / "train.py",
+        f"--config-dir={tmp_path}",
         "-m",
         f"hydra/launcher={launcher}",
         "hydra.sweep.dir=sweep",

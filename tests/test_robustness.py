@@ -141,3 +141,38 @@ def test_the_grid_worlds_adversary_is_the_joint_chain(tmp_path):
     # At α = 1 the adversary undoes all control, and the cost is the random walk's, which is v.
     assert found["adversary"]["evaluation"][-1]["cost"] == pytest.approx(24298.349111)
     assert found["certainty"]["works"] == [0.9, 1]
+
+
+def test_a_plant_that_works_in_place_shares_nothing_with_its_twins(controller):
+    class InPlace(lmg.plants.Plant):
+        keep = 0.95
+
+        def reset(self, episodes, seed, start=None):
+            self.x = start
+            return self.x
+
+        def step(self, action, running):
+            self.x *= self.keep
+            return lmg.plants.Step(self.x)
+
+    trial = lmg.Trial(steps=1, episodes=1, start={"x0": 1})
+    outcomes = lmg.evaluate(controller, TANK.task, InPlace(), trial, vary={"keep": [0.5, 0.25]})
+    assert [outcome.trajectories[0].states[:, 0].tolist() for outcome in outcomes] == [[1, 0.5], [1, 0.25]]
+
+
+def test_a_cost_that_ends_at_the_ranges_is_taken_at_their_edge(controller):
+    task = dataclasses.replace(TANK.task, cost=lambda x: 4 - (9 - x[..., 0] ** 2).sqrt())
+    trial = lmg.Trial(steps=2, episodes=1, start={"x0": 5})
+    assert lmg.evaluate(controller, task, Tank(keep=2), trial)[0].cost.mean == 8
+
+
+def test_a_plant_with_choices_gets_no_other_action_unasked():
+    class Relay(Tank):
+        def dynamics(self, x, u):
+            assert ((u == 0) | (u == 1)).all()
+            return heater_model(x, u)
+
+    task = dataclasses.replace(HEATER, action=lmg.Space(heat=lmg.Choice(0, 1)))
+    trial = lmg.Trial(steps=100, episodes=1, start={"temperature": 20})
+    found = lmg.robustness(lmg.solve(task, heater_model, 0.9), task, Relay(), trial, vary={"keep": 1})
+    assert list(found) == ["keep", "action_delay", "sensor_noise", "adversary"]

@@ -53,6 +53,7 @@ def test_unfinished_and_damaged_runs_are_named(sweep, tmp_path):
     for file in (copy / "0/run.json", copy / "sweep.json"):
         file.write_text(json.dumps(read_json(file) | {"status": "running"}))
     (copy / "1/run.json").write_text("{")
+    shutil.rmtree(copy / "3")
     (copy / "6/controller.safetensors").write_bytes(b"")
     (copy / "7/metrics.json").write_text('{"evaluation": [3]}')
     result = evaluate(copy, tmp_path / "out")
@@ -97,3 +98,15 @@ def test_a_job_of_each_other_experiment_runs(tmp_path, name):
     last = [f"{key}={values.rpartition(',')[2]}" for key, values in swept.items()]
     assert_succeeded(run("train.py", f"experiment={name}", *last, f"hydra.sweep.dir='{tmp_path}'"))
     assert read_json(tmp_path / "0/metrics.json")["solver"]["alpha"] == 1
+
+
+def test_tasks_of_both_kinds_are_compared_and_a_users_picture_survives(tmp_path):
+    swept = "task=gridworld,paper_pendulum", "pictures=false", f"hydra.sweep.dir='{tmp_path / 'sweep'}'"
+    assert_succeeded(run("train.py", "-m", *swept))
+    assert_succeeded(evaluate(tmp_path / "sweep", tmp_path / "out"))
+    metrics = read_json(tmp_path / "out/metrics.json")
+    assert [group["settings"] for group in metrics["groups"]] == [{"task": "gridworld"}, {"task": "paper_pendulum"}]
+    assert sum("results" in name for name in metrics["pictures"]) == 2
+    (tmp_path / "out/comparison-mine.png").touch()
+    assert_succeeded(evaluate(tmp_path / "sweep/0", tmp_path / "out", "overwrite=true"))
+    assert [file.name for file in tmp_path.glob("out/*.png")] == ["comparison-mine.png"]

@@ -46,5 +46,5 @@ def interpolate(corners: Sequence[Tensor], fractions: Sequence[Tensor]) -> Tenso
     """As `Multilinear.value` does, but with a tensor for each corner, which a compiler fuses into one loop."""
     for fraction in fractions:
         half = len(corners) // 2
-        corners = [low + fraction * (high - low) for low, high in zip(corners[:half], corners[half:], strict=True)]
+        corners = [low.lerp(high, fraction) for low, high in zip(corners[:half], corners[half:], strict=True)]
     return corners[0]

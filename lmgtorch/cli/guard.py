@@ -52,7 +52,9 @@ class FolderGuard(Callback):
         failed = sorted(int(mark.name.removeprefix(FAILURE_PREFIX)) for mark in marks)
         for mark in marks:
             mark.unlink()
-        finished = sum(record.get("status") == "finished" for record in members(self.folder.work).values())
+        records = members(self.folder.work).values()
+        self.folder.record["jobs"] = [record["in_sweep"] for record in records]
+        finished = sum(record.get("status") == "finished" for record in records)
         if not failed:
             self.folder.finish()
             print(f"\nAll {finished} jobs finished. Files: {self.folder.path}")

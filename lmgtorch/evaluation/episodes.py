@@ -110,7 +110,7 @@ class _Batch:
         task, running, x = self._task, self.running, self._x
         readings, rows = plant.measure(x), running.nonzero().flatten()
         u = feedback.advance(readings[:, task.sensing.measured] if task.sensing.rates else readings, running)
-        cost = task.step_cost(x.index_select(0, rows))
+        cost = task.cost_anywhere(x.index_select(0, rows))
         if task.action_cost is not None:
             cost = cost + task.step_action_cost(u.index_select(0, rows))
         cost, effort = torch.zeros_like(self.cost).index_copy_(0, rows, cost), u.square().sum(-1) * task.dt

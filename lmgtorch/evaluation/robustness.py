@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from lmgtorch.control.estimator import Policy
+from lmgtorch.errors import InputError
 from lmgtorch.evaluation.evaluate import Outcome, evaluate_on, with_imperfections
 from lmgtorch.evaluation.scores import Scores
 from lmgtorch.evaluation.trial import Trial
@@ -54,7 +55,7 @@ def robustness(
     """
     wrapped = with_imperfections(plant, task, controller)
     own = values_of(vary) or scaled_parameters(plant, task, _FACTORS)
-    values = own | {name: ADDED_VALUES[name] for name in wrapped.added() if name not in own}
+    values = own | {name: ADDED_VALUES[name] for name in wrapped.usual() if name not in own}
 
     def run(changes: Sequence[Changes]) -> list[Scores]:
         outcomes = evaluate_on(controller, task, variations_of(wrapped, changes), trial, seed, callback)
@@ -68,6 +69,8 @@ def survey(
     values: Mapping[str, Sequence[float]],
     run: Callable[[Sequence[Changes]], list[Scores]],
 ) -> dict[str, Tolerance]:
+    if endless := [name for name in values if not math.isfinite(nominal.get(name, 0))]:
+        raise InputError(f"{endless[0]} has no finite nominal value to vary around; try it without robustness")
     changes = [each for each in one_at_a_time(values) if not each.items() <= nominal.items()]
     base, *others = run([{}, *changes])
     tolerances = {}

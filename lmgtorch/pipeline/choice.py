@@ -12,8 +12,10 @@ from lmgtorch.dynamics.frozen import Model
 from lmgtorch.errors import InputError
 from lmgtorch.evaluation.evaluate import Outcome, evaluate_on
 from lmgtorch.evaluation.trial import DEFAULT_STEPS, Trial
+from lmgtorch.hardware import CPU
 from lmgtorch.pipeline import plausible
 from lmgtorch.plants.variations import Doubts
+from lmgtorch.solver.posing import cost_scale, plain_baseline
 from lmgtorch.solver.solve import solve
 from lmgtorch.task import Task
 
@@ -70,7 +72,7 @@ def choose_alpha(
                 ]
 
     # The solver's price of one step in a forbidden state, which an episode's cost leaves out.
-    penalty = task.penalty * float(task.step_cost(task.state.scatter(4096)).abs().max())
+    penalty = task.penalty * cost_scale(task, plain_baseline(task, None), CPU)
     outcomes: dict[float, list[Outcome]] = {}
 
     def solved(alpha: float, last: Controller | None) -> Controller:

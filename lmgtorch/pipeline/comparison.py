@@ -83,9 +83,12 @@ def _measure(member: Member, asked: Request, reopen: Reopen, *, with_maps: bool)
         }
     except (LookupError, TypeError, ValueError, AttributeError) as error:
         raise FileError(f"{member.folder / METRICS} is damaged or missing") from error
+    model_error = Scores({}, figures) if figures else None
+    if asked.repeats_training and not with_maps:
+        return _Run(member.name, without_unused(stored), model_error, {})
     run = reopen(member.folder, member.record)
     results = without_unused(stored) if asked.repeats_training else run.scores()
-    return _Run(member.name, results, Scores({}, figures) if figures else None, run.tiles() if with_maps else {})
+    return _Run(member.name, results, model_error, run.tiles() if with_maps else {})
 
 
 def _group(named: dict[str, str], runs: Sequence[_Run]) -> Group:
@@ -105,9 +108,10 @@ def _described(group: Group) -> dict[str, Any]:
 
 def _write_pictures(findings: Findings, folder: Path) -> None:
     """As files too, for a paper or a talk."""
-    names: set[str] = set()
+    names: list[str] = []
     for picture in findings.pictures:
         name = re.sub(r"[^\w.]+", "-", picture.tag.partition("/")[2], flags=re.ASCII).strip("-")[:150]
         name += f"-{len(names)}" * (name in names)
-        names.add(name)
+        names.append(name)
         write_atomically(folder / COMPARISON_PICTURES.replace("*", name), picture.png)
+    findings.metrics["pictures"] = [COMPARISON_PICTURES.replace("*", name) for name in names]

@@ -26,7 +26,7 @@ from lmgtorch.plants.variations import (
 )
 from lmgtorch.task import Task
 
-_DEFAULT_DOUBTS = {GAIN: [2 / 3, 1.5], DELAY: [1.0], NOISE: [0.001]}
+_DEFAULT_DOUBTS = {GAIN: [0.67, 1.5], DELAY: [1.0], NOISE: [0.001]}
 _DEFAULT_FACTORS = (0.8, 1.25)
 _BLOCKS = 50
 _MOST_ROWS_FOR_NOISE = 20_000
@@ -54,7 +54,7 @@ def declared(task: Task, plant: Plant, doubts: Doubts | None) -> dict[str, Varia
     """The nominal plant and its variations, by name."""
     wrapped = Imperfect(plant, task.system)
     if doubts is None:
-        added = {name: values for name, values in _DEFAULT_DOUBTS.items() if name in wrapped.added()}
+        added = {name: values for name, values in _DEFAULT_DOUBTS.items() if name in wrapped.usual()}
         doubts = added | scaled_parameters(plant, task, _DEFAULT_FACTORS)
     changes = alone_or_crossed(doubts)
     try:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Any
 
 from lmgtorch import checks, hardware, ladder
 from lmgtorch.control.controller import Controller
@@ -87,7 +88,8 @@ class _Training:
         self, modelled: Modelled, folder: Path, findings: Findings, board: Board, progress: Progress
     ) -> Controller:
         history: list[SolverStep] = []
-        options = asdict(self.solver) | {"temperature": self.temperature, "device": self.device, "checkpoint": folder}
+        options: dict[str, Any] = asdict(self.solver)
+        options |= {"temperature": self.temperature, "device": self.device, "checkpoint": folder}
         options["solver"] = options.pop("name")
         if self.alpha is None:
             controller = self._choose(modelled, options, findings, progress)

@@ -10,6 +10,7 @@ from torch import Tensor
 from lmgtorch import checks, seeds
 from lmgtorch.errors import InputError
 from lmgtorch.plants.base import Plant, Step, checked_reset, require_plant
+from lmgtorch.space import Choice
 from lmgtorch.task import Function, System
 
 GAIN, DELAY, NOISE, ADVERSARY = "actuator_gain", "action_delay", "sensor_noise", "adversary"
@@ -35,6 +36,11 @@ class Imperfect(Plant):
         absent = {*self.plant.parameters(), *[GAIN] * numbers_its_actions, *[ADVERSARY] * (self._disturbance is None)}
         return {name: value for name, value in self._settings.items() if name not in absent}
 
+    def usual(self) -> list[str]:
+        """Those to vary unasked. A plant with choices may know no other values, such as a gain would give."""
+        has_choice = any(isinstance(axis, Choice) for axis in self._system.action.axes)
+        return [name for name in self.added() if not (has_choice and name == GAIN)]
+
     def parameters(self) -> dict[str, float]:
         return self.plant.parameters() | self.added()
 
@@ -59,7 +65,7 @@ class Imperfect(Plant):
         applied = self._pending[0]
         if self._disturbance is not None and self._settings[ADVERSARY]:
             push = self._settings[ADVERSARY] * self._disturbance(self._state[running].double())
-            applied = applied.index_put((running,), self._system.action.confine(applied[running] + push))
+            applied = applied.index_put((running,), self._system.nearest_action(applied[running] + push))
         step = self.plant.step(self._settings[GAIN] * applied, running)  # a copy, which the plant may change
         self._state = step.state
         return step

@@ -15,7 +15,8 @@ class SideBySide(Plant):
         self._plants = plants
 
     def reset(self, episodes: int, seed: int, start: Tensor | None = None) -> Tensor:
-        starts = [plant.reset(episodes // len(self._plants), seed, start) for plant in self._plants]
+        share = episodes // len(self._plants)
+        starts = [plant.reset(share, seed, None if start is None else start.clone()) for plant in self._plants]
         self._steps = list(map(Step, starts))
         self._active = [True] * len(starts)
         return torch.cat(starts)

@@ -74,4 +74,4 @@ def scaled_parameters(plant: Plant, system: System, factors: Sequence[float]) ->
 
 
 def label_of(changes: Mapping[str, float]) -> str:
-    return ", ".join(f"{name} = {value:g}" for name, value in changes.items())
+    return ", ".join(f"{name} = {value:.12g}" for name, value in changes.items())

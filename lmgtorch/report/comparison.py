@@ -27,23 +27,30 @@ class Group(NamedTuple):
 
 
 def result_pictures(groups: Sequence[Group], note: str) -> list[Picture]:
+    alike: dict[tuple[str, ...], list[Group]] = {}
+    for group in groups:
+        alike.setdefault(tuple(group.results[0].parameters), []).append(group)
+    kinds = [f"results{f' by {names}' * (len(alike) > 1)}" for names in map(", ".join, alike)]
+    return [picture for kind, part in zip(kinds, alike.values(), strict=True) for picture in _results(kind, part, note)]
+
+
+def _results(kind: str, groups: Sequence[Group], note: str) -> list[Picture]:
+    """For groups that were tested with the same parameters varied."""
     across = widest_parameter([each for group in groups for each in group.results])
     points = []
     for group in groups:
         for each in group.results:
-            others = {name: f"{value:g}" for name, value in each.parameters.items() if name != across}
+            others = {name: f"{value:.12g}" for name, value in each.parameters.items() if name != across}
             points.append((group.settings | others, each))
     if across is None:
-        return _by_settings("results", note, points)
+        return _by_settings(kind, note, points)
     pictures, facets = [], _split(points, keep=1)
     labels = _labels(facets, 0)
     for facet, members in facets.items():
         lines: dict[str, list[tuple[float, Scores]]] = {label: [] for label in labels}
-        for named, each in sorted(members, key=lambda point: point[1].parameters.get(across, 0)):
-            if across in each.parameters:
-                lines[_label(named)].append((each.parameters[across], each))
-        if any(lines.values()):
-            pictures.append(metric_panels(*_names("results", facet, note), lines, across))
+        for named, each in sorted(members, key=lambda point: point[1].parameters[across]):
+            lines[_label(named)].append((each.parameters[across], each))
+        pictures.append(metric_panels(*_names(kind, facet, note), lines, across))
     return pictures
 
 

@@ -35,7 +35,7 @@ def score_results(
     rows = [
         {
             **{("setting", name): value for name, value in named.items()},
-            **{("parameter", name): f"{value:g}" for name, value in each.parameters.items()},
+            **{("parameter", name): f"{value:.12g}" for name, value in each.parameters.items()},
             **{("metric", label_of_metric(name)): _interval(each, name) for name in each.metrics},
         }
         for named, each in zip(settings or [{}] * len(results), results, strict=True)
@@ -157,7 +157,7 @@ def _as_text(table: Table) -> str:
 def _interval(scores: Scores, metric: str) -> str:
     estimate = scores.metrics[metric]
     if estimate is None or math.isnan(estimate.mean):
-        return "none" if scores.episodes else "unknown"
+        return "none" if scores.episodes else "inf or unknown" if estimate is None else "unknown"
     style = ".1%" if is_rate(metric) else "#.4g" if scores.episodes else ".6g"
     mean, *ends = (format(number, style).removesuffix(".") for number in estimate if number is not None)
     return f"{mean} [{', '.join(ends)}]" if ends else mean

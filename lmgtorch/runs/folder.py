@@ -37,7 +37,6 @@ _OUTPUTS = (
     DATA,
     STAND_IN,
     LAYOUT,
-    COMPARISON_PICTURES,
     "multirun.yaml",
     "events.out.tfevents.*",
 )
@@ -140,7 +139,17 @@ def members(sweep: Path) -> dict[Path, dict[str, Any]]:
 
 def _outputs(path: Path) -> list[Path]:
     folders = {path, *(members(path) if (path / "sweep.json").exists() else ())}
-    return [file for folder in sorted(folders) for pattern in _OUTPUTS for file in folder.glob(pattern)]
+    named = [file for folder in sorted(folders) for pattern in _OUTPUTS for file in folder.glob(pattern)]
+    return named + [picture for file in named if file.name == METRICS for picture in _listed_pictures(file)]
+
+
+def _listed_pictures(metrics: Path) -> list[Path]:
+    """A user's own pictures may be named alike, so only those that the metrics list are ours."""
+    pictures = list(metrics.parent.glob(COMPARISON_PICTURES))
+    with suppress(FileError, TypeError):
+        listed = read_json(metrics).get("pictures", []) if pictures else []
+        return [picture for picture in pictures if picture.name in listed]
+    return []
 
 
 def _left_by_a_failure(path: Path, held: list[Path]) -> bool:

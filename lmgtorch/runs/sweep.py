@@ -46,6 +46,9 @@ def read_sweep(folder: Path) -> Sweep:
         except FileError as error:
             overrides = " ".join(map(str, known.get(run, {}).get("overrides", [])))
             left_out[f"{name} ({overrides})" if overrides else name] = str(error)
+    for name in record.get("jobs", []):
+        if folder / str(name) not in known and name not in left_out:
+            left_out[str(name)] = "its run.json is missing"
     return Sweep(finished, left_out, record.get("status") != "running")
 
 
@@ -53,11 +56,13 @@ def grouped(runs: list[Member]) -> list[tuple[dict[str, str], list[Member]]]:
     """The settings that tell the groups apart, with each group's runs, in the order of the sweep."""
     flat = [_settings(run.record["config"]) for run in runs]
     labels: list[dict[str, str]] = [{} for _ in runs]
-    for key in dict.fromkeys([*_FIRST, *(key for settings in flat for key in settings)]):
+    # The task first, since it may bring its own model and α.
+    for key in dict.fromkeys(["task", *_FIRST, *(key for settings in flat for key in settings)]):
         finer = [label | {key: settings.get(key, "none")} for label, settings in zip(labels, flat, strict=True)]
         # A model's own keys change with its name, and tell nothing more.
         if len(set(map(str, finer))) > len(set(map(str, labels))):
             labels = finer
+    labels = [{key: label[key] for key in (*_FIRST, *label) if key in label} for label in labels]
     groups: dict[str, tuple[dict[str, str], list[Member]]] = {}
     for label, run in zip(labels, runs, strict=True):
         groups.setdefault(str(label), (label, []))[1].append(run)
@@ -65,8 +70,11 @@ def grouped(runs: list[Member]) -> list[tuple[dict[str, str], list[Member]]]:
 
 
 def _settings(config: Mapping[str, Any]) -> dict[str, str]:
-    named = ((key.removesuffix(".name").removesuffix("._target_"), value) for key, value in flattened(config))
-    return {key: _shown(value) for key, value in named if key != "seed"}
+    flat = {key: _shown(value) for key, value in flattened(config) if key != "seed"}
+    short = {
+        key.rpartition(".")[0]: flat[key] for ending in ("._target_", ".name") for key in flat if key.endswith(ending)
+    }
+    return short | flat
 
 
 def _shown(value: object) -> str:

@@ -6,7 +6,7 @@ takes the soft expectation, chunk by chunk. It is compiled, unless the matrix is
 
 import warnings
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from jaxtyping import Bool, Float, Int
@@ -21,7 +21,7 @@ from lmgtorch.solver.solution import Problem
 
 MOST_STORED_ENTRIES = 100_000_000
 _BYTES_PER_ENTRY = 12
-_STEPS_PER_CELL = 2**14
+_STEPS_PER_CELL = 2**15 - 1  # positions are 16-bit integers
 # Successors at once. A CPU wants them in its cache, and a GPU enough to be busy.
 _CHUNK = {"cpu": 2**18}
 _DEVICE_CHUNK = 2**24
@@ -47,7 +47,7 @@ def working_bytes(basis: Multilinear, baseline: Baseline, device: torch.device) 
     """The table, the costs, and what one chunk takes while it is made or used."""
     successors, dimensions = basis.node_count * baseline.successor_count, len(basis.space)
     chunk = min(successors, _CHUNK.get(device.type, _DEVICE_CHUNK))
-    return successors * (5 + 2 * dimensions) + 8 * basis.node_count + 8 * chunk * (12 * dimensions + 3 * 2**dimensions)
+    return successors * (5 + 2 * dimensions) + 8 * basis.node_count + 8 * chunk * (12 * dimensions + 3 * basis.numbers_per_state)
 
 
 class GridBackup:
@@ -71,24 +71,29 @@ class GridBackup:
             kept = own_weights.amax(0).topk(-(-len(states) * _sticky_count(basis) // basis.node_count))
             kept_rows = kept.indices[kept.values > _STICKY]
             sticky.append((states[kept_rows], own_weights[:, kept_rows], *self._chunks[-1].of(kept_rows)))
-        self.sticky, self.own_weights, *cells = (
-            None if parts[0] is None else torch.cat(parts, dim=-1) for parts in zip(*sticky, strict=True)
-        )
-        self._sticky_cells = Cells(*cells)
+        joined: list[Any] = [None if parts[0] is None else torch.cat(parts, -1) for parts in zip(*sticky, strict=True)]
+        self.sticky: Int[Tensor, " sticky"] = joined[0]
+        self.own_weights: Float[Tensor, "k sticky"] = joined[1]
+        self._sticky_cells = Cells(*joined[2:])
         entries = basis.node_count * baseline.successor_count * basis.numbers_per_state
-        stores = entries <= min(MOST_STORED_ENTRIES, spare_bytes // _BYTES_PER_ENTRY)
-        self._matrices = [self._matrix(cells) for cells in self._chunks] if stores else None
+        self._stores = entries <= min(MOST_STORED_ENTRIES, spare_bytes // _BYTES_PER_ENTRY)
+        self._matrices: dict[torch.dtype, list[LinearMap]] = {}
 
-    def __call__(self, game: Game, values: Float[Tensor, " nodes"]) -> tuple[Tensor, Float[Tensor, "k sticky"]]:
-        """T v − v, and r + γ·v′ for each action of the sticky states."""
-        weights = self._fit(values).mul_(game.discount**self._lookahead)
-        shared = game, self.log_weights, self._action_costs
-        if self._matrices is None:
+    def __call__(
+        self, game: Game, values: Float[Tensor, " nodes"], dtype: torch.dtype
+    ) -> tuple[Tensor, Float[Tensor, "k sticky"]]:
+        """T v − v, and r + γ·v′ for each action of the sticky states. The kernel works in `dtype`."""
+        weights = self._fit((values * game.discount**self._lookahead).to(dtype))
+        shared = game, self.log_weights.to(dtype), self._action_costs.to(dtype)
+        if not self._stores:
             parts = (_FUSED(*shared, weights, self._offsets, *cells) for cells in self._chunks)
         else:
+            if dtype not in self._matrices:
+                self._matrices.clear()
+                self._matrices[dtype] = [self._matrix(cells, dtype) for cells in self._chunks]
             parts = (
                 _soften(*shared, matrix(weights).view(cells.corner.shape), cells.goes_on)
-                for matrix, cells in zip(self._matrices, self._chunks, strict=True)
+                for matrix, cells in zip(self._matrices[dtype], self._chunks, strict=True)
             )
         change, first = self.cost - values, 0
         for part in parts:
@@ -119,8 +124,8 @@ class GridBackup:
         apart = task.state.wrap(ahead - x).abs() / x.new_tensor(task.state.spacing(basis.node_counts))
         return (1 - apart).clamp(min=0).prod(-1) * (1 if goes_on is None else goes_on)
 
-    def _matrix(self, cells: Cells) -> LinearMap:
-        position = cells.position.flatten(1).T.to(self.cost) / _STEPS_PER_CELL
+    def _matrix(self, cells: Cells, dtype: torch.dtype) -> LinearMap:
+        position = cells.position.flatten(1).T.to(dtype) / _STEPS_PER_CELL
         return self.basis.sampler_at(cells.corner.view(-1, 1) + self._offsets.int(), position)
 
 
@@ -130,7 +135,7 @@ def _sticky_count(basis: Multilinear) -> int:
 
 def _ahead(weights: Tensor, offsets: Tensor, corner: Tensor, position: Tensor) -> Float[Tensor, "k n"]:
     fractions = [steps.to(weights) / _STEPS_PER_CELL for steps in position.unbind()]
-    return interpolate([weights[corner + offset] for offset in offsets.unbind()], fractions)
+    return interpolate(weights.take(corner + offsets[:, None, None]).unbind(), fractions)
 
 
 def _outcomes(action_costs: Tensor, ahead: Tensor, goes_on: Tensor | None) -> Float[Tensor, "k n"]:
@@ -160,11 +165,11 @@ class _Fused:
     def __init__(self) -> None:
         self._kernel: Callable[..., Tensor] | None = None
 
-    def __call__(self, game: Game, *tensors: Tensor | None) -> Tensor:
+    def __call__(self, game: Game, *tensors: Any) -> Tensor:
         from torch._dynamo import mark_dynamic  # noqa: PLC0415  (this import takes seconds)
         from torch._dynamo.exc import TorchDynamoException  # noqa: PLC0415
 
-        self._kernel = self._kernel or torch.compile(_backup)
+        self._kernel = self._kernel or torch.compile(_backup, options={"assert_indirect_indexing": False})
         for tensor in (tensors[2], *tensors[4:]):  # so that one kernel serves every chunk and every grid
             if tensor is not None and tensor.shape[-1] > 1:
                 mark_dynamic(tensor, tensor.ndim - 1)

@@ -3,7 +3,6 @@
 import dataclasses
 
 import torch
-from torch import Tensor
 
 from lmgtorch.basis.base import Basis
 from lmgtorch.control.baseline import Baseline
@@ -40,8 +39,7 @@ def pose(
     resources: Resources,
 ) -> tuple[Problem, Baseline]:
     device = resources.device
-    costs = baseline.costs if isinstance(baseline, BoundedBaseline) else [0.0]
-    scale = _cost_scale(task, torch.tensor(costs, dtype=torch.float64, device=device))
+    scale = cost_scale(task, baseline, device)
     if temperature is None:
         temperature = task.temperature or (_DEFAULT_TEMPERATURE * scale if task.bounded else 1.0)
     game = Game(alpha, temperature, task.discount or (1 - 1 / LONG_HORIZON if task.bounded else 1.0))
@@ -56,8 +54,9 @@ def pose(
     )
 
 
-def _cost_scale(task: Task, action_costs: Tensor) -> float:
-    x = task.state.scatter(2**16, action_costs.device)
+def cost_scale(task: Task, baseline: Baseline, device: torch.device) -> float:
+    x = task.state.scatter(2**16, device)
+    action_costs = x.new_tensor(baseline.costs if isinstance(baseline, BoundedBaseline) else [0.0])
     in_goal, forbidden = task.in_goal(x), task.is_forbidden(x)
     if task.goal is not None and not (in_goal & ~forbidden).any():
         raise InputError(

@@ -27,10 +27,12 @@ from lmgtorch.solver.grid_backup import GridBackup
 from lmgtorch.solver.solution import Problem, Solution, ValueFunction
 
 TOLERANCE = 1e-3
-_SWEEPS_A_ROUND, _ROUNDS_A_STEP = 8, 8
+_SWEEPS_A_ROUND, _ROUNDS_A_STEP = 12, 8
 _VECTORS = 12 + _ROUNDS_A_STEP
-_LOCAL_STEPS, _LONGEST_STAY = 4, 100
-_COARSEST, _COARSE_STEPS = 100_000, 2
+_LOCAL_STEPS, _LONGEST_STAY = 3, 50
+_COARSEST, _COARSE_STEPS = 100_000, 1
+# The kernel works in float32, at nearly twice the speed, while a rounding is under this share of the tolerance.
+_MOST_ROUNDING = 0.03
 
 
 def memory(basis: Basis, baseline: Baseline, device: torch.device) -> int:
@@ -96,7 +98,7 @@ class _Iteration:
     def __init__(self, problem: Problem, backup: GridBackup, baseline: Baseline) -> None:
         self._problem, self._backup, self._baseline, self._game = problem, backup, baseline, problem.game
         self._discount = problem.game.discount**baseline.lookahead
-        self._is_relative = problem.task.goal is None
+        self._is_relative, self._dtype = problem.task.goal is None, torch.float64
 
     def run(self, start: ValueFunction | None, max_steps: int, report: Callable[[float], None]) -> _Iterate:
         backup, problem = self._backup, self._problem
@@ -106,7 +108,7 @@ class _Iteration:
         values, sizes = (
             (self._first_values(start), []) if saved is None else (saved.values.to(problem.device), saved.residuals)
         )
-        reached = self._sweep(values, relax=False)[1]
+        reached = self._measure(values)
         sizes = sizes or [reached.size]
         for size in sizes:
             report(size)
@@ -141,7 +143,7 @@ class _Iteration:
             for _ in range(_SWEEPS_A_ROUND):
                 result, reached = self._sweep(result, relax=accelerate)
                 if reached.size < TOLERANCE:
-                    return reached
+                    return self._measure(reached.values)
             if self._is_relative:
                 result -= (result - values).mean()
             # Half a step keeps plain sweeps from cycling.
@@ -150,12 +152,20 @@ class _Iteration:
                 if accelerate
                 else result.lerp(reached.values, 0.5)
             )
+        return self._measure(values)
+
+    def _measure(self, values: Tensor) -> _Iterate:
+        """Also chooses the precision for the step that starts here."""
+        game = self._game
+        largest = float(values.abs().max()) + (game.temperature / (1 - game.alpha) if game.alpha < 1 else 0)
+        rounding = torch.finfo(torch.float32).eps * largest / self._problem.cost_scale
+        self._dtype = torch.float32 if rounding < _MOST_ROUNDING * TOLERANCE else torch.float64
         return self._sweep(values, relax=False)[1]
 
     def _sweep(self, values: Tensor, *, relax: bool) -> tuple[Tensor, _Iterate]:
         """The next values, and how these ones stand."""
         backup = self._backup
-        change, outcomes = backup(self._game, values)
+        change, outcomes = backup(self._game, values, self._dtype)
         gain = change[values.argmin()].clone() if self._is_relative else change.new_zeros(())
         low, high = change.sub_(gain).aminmax()
         size = float(high.clamp(min=0) - low.clamp(max=0)) / self._problem.cost_scale
