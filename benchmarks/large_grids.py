@@ -57,7 +57,9 @@ def solver_rows() -> list[list[object]]:
     grid = FiniteGrid(TASK, EXACT, RESOLUTION, ACTIONS)
     started, size, offset = time.perf_counter(), len(grid.cost), TEMPERATURE * math.log(ACTIONS)
     row_starts = grid.entries.shape[1] * torch.arange(ACTIONS * size + 1, dtype=torch.int32)
-    matrix = torch.sparse_csr_tensor(row_starts, grid.columns.flatten(), grid.entries.flatten(), (ACTIONS * size, size))
+    matrix = torch.sparse_csr_tensor(
+        row_starts, grid.columns.flatten(), grid.entries.flatten(), (ACTIONS * size, size), check_invariants=False
+    )
 
     def plain(v: Tensor) -> Tensor:
         outcomes = matrix.mv(v).view(ACTIONS, -1) + grid.action_cost[:, None]
@@ -70,11 +72,17 @@ def solver_rows() -> list[list[object]]:
     )
 
     def backup(v: Any, columns: Any, entries: Any, cost: Any, action_cost: Any) -> Any:
-        outcomes = (v[columns] * entries).sum(-1).reshape(ACTIONS, -1) + action_cost[:, None]
+        outcomes = (
+            jax.numpy.asarray(sum(v[at] * share for at, share in zip(columns, entries, strict=True))).reshape(
+                ACTIONS, -1
+            )
+            + action_cost[:, None]
+        )
         return cost + offset - TEMPERATURE * jax.nn.logsumexp(outcomes / -TEMPERATURE, axis=0)
 
     jitted = jax.jit(backup)
-    tables = [jax.numpy.asarray(part.numpy()) for part in (grid.columns, grid.entries, grid.cost, grid.action_cost)]
+    corners = ([jax.numpy.asarray(column.numpy()) for column in part.T] for part in (grid.columns, grid.entries))
+    tables = [*corners, *(jax.numpy.asarray(part.numpy()) for part in (grid.cost, grid.action_cost))]
     start = 0 * jitted(tables[2], *tables).block_until_ready()  # its compile time is not counted
     started = time.perf_counter()
     found, sweeps = iterate(lambda v: jitted(v, *tables), start, 1e-3 * grid.scale)
@@ -105,13 +113,14 @@ def main() -> None:
         header = ["seed", "l = 0.5", "l = 0.6", "l = 0.7", "seconds", "peak GB"]
         rows = (learned_row(seed, Path(folder)) for seed in seeds)
         print_table("An MLP from 5,000 steps (target: 95% at 0.5 and 0.6, in 120 s)", header, rows)
+        growth = (growth_row(resolution, Path(folder)) for resolution in GROWTH)
+        print_table("Growth (target: ten million states in 4 GB)", ["states", "seconds", "peak GB", *lengths], growth)
+        # Last, since a child's peak memory starts from its parent's.
         print_table(
             "The 15 × 32 × 15 × 31 grid (target: 3 times the plain speed)",
             ["solver", "seconds", *lengths],
             solver_rows(),
         )
-        growth = (growth_row(resolution, Path(folder)) for resolution in GROWTH)
-        print_table("Growth (target: ten million states in 4 GB)", ["states", "seconds", "peak GB", *lengths], growth)
 
 
 if __name__ == "__main__":

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import torch
 from commands import ROOT, assert_refused, assert_succeeded, evaluate, read_json, train
-from problems import WEAK_PENDULUM, weak_pendulum_model
+from problems import WEAK_PENDULUM, closed_loop, weak_pendulum_model
 from scipy.interpolate import RegularGridInterpolator
 from scipy.special import logsumexp
 
@@ -196,3 +196,51 @@ def test_a_killed_run_resumes_and_swings_the_cart_pole_up(tmp_path):
     assert_succeeded(evaluate(tmp_path / "run", tmp_path / "out", "vary={l:[0.5,0.6,5]}", "episodes=20"))
     rates = [plant["success_rate"]["mean"] for plant in read_json(tmp_path / "out/metrics.json")["evaluation"]]
     assert rates == [1, 1, 0]
+
+
+def linked(inertia, forces, dt):
+    """A model of two coupled joints, by semi-implicit Euler steps."""
+
+    def model(x, u):
+        q, w = x.chunk(2, dim=-1)
+        for _ in range(2):
+            (a, b, d), (f, g) = inertia(q[..., 1].sin(), q[..., 1].cos()), forces(q, *w.unbind(-1), u[..., 0])
+            w = w + dt / 2 * torch.stack([d * f - b * g, a * g - b * f], dim=-1) / (a * d - b * b)[..., None]
+            q = q + dt / 2 * w
+        return torch.cat([q, w], dim=-1)
+
+    return model
+
+
+def test_the_defaults_hold_a_rotary_pendulum_up():
+    def forces(q, arm, pole, u):
+        sin, cos = q[..., 1].sin(), q[..., 1].cos()
+        driven = 50 * u - 2.1 * arm - 2.66 * sin * cos * arm * pole + 1.32 * sin * pole**2
+        return driven, 152 * sin + 1.33 * sin * cos * arm**2
+
+    model = linked(lambda sin, cos: (4.03 + 1.33 * sin**2, 1.32 * cos, 1.33), forces, 0.02)
+    task = lmg.Task(
+        state=lmg.Space(arm=lmg.Range(-2, 2), pole=lmg.Angle(), darm=lmg.Range(-15, 15), dpole=lmg.Range(-25, 25)),
+        action=lmg.Space(volts=lmg.Range(-5, 5)),
+        dt=0.02,
+        cost=lambda x: 1 - x[..., 1].cos() + 0.1 * x[..., 0] ** 2,
+    )
+    assert closed_loop(lmg.solve(task, model), model, [0, 3.1, 0, 0], 300)[-50:, 1].abs().max() < 0.25
+
+
+def test_the_defaults_bring_an_acrobot_to_its_goal():
+    def forces(q, first, second, u):
+        outer, coupling = 4.9 * q.sum(-1).sin(), 0.5 * q[..., 1].sin()
+        return 14.7 * q[..., 0].sin() + outer + coupling * (
+            2 * first + second
+        ) * second, u + outer - coupling * first**2
+
+    model = linked(lambda sin, cos: (3.5 + cos, 1.25 + 0.5 * cos, 1.25), forces, 0.1)
+    task = lmg.Task(
+        state=lmg.Space(first=lmg.Angle(), second=lmg.Angle(), dfirst=lmg.Range(-8, 8), dsecond=lmg.Range(-14, 14)),
+        action=lmg.Space(torque=lmg.Range(-2, 2)),
+        dt=0.1,
+        cost=lambda x: 1 + 0 * x[..., 0],
+        goal=lambda x: x[..., 0].cos() + (x[..., 0] + x[..., 1]).cos() > 1,
+    )
+    assert task.in_goal(closed_loop(lmg.solve(task, model), model, [3.1, 0, 0, 0], 200)).any()

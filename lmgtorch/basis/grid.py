@@ -47,7 +47,7 @@ class GridBasis(Basis):
     def default_resolutions(cls, space: Space) -> list[tuple[int, ...]]:
         first = cls.default_cells[min(len(space), len(cls.default_cells)) - 1]
         # On the coarse grids of many dimensions an angle, which cannot be narrowed as a range can, gets more.
-        shares = [1.5 if isinstance(axis, Angle) and len(space) > 3 else 1 for axis in space.axes]
+        shares = [1.5 if isinstance(axis, Angle) and space.is_large else 1 for axis in space.axes]
         ladder = [_with_even_cells(space, [first * factor * share for share in shares]) for factor in (1, 1.5, 2, 3, 4)]
         return ladder[:1] + [counts for counts in ladder[1:] if math.prod(counts) <= cls.most_default_nodes]
 

@@ -56,7 +56,7 @@ class BoundedBaseline(Baseline):
     ) -> None:
         self.lookahead = checks.whole("lookahead", lookahead, least=1)
         self.system, axes = system, system.action.axes
-        default = (_DEFAULT_NODES if len(system.state) <= 3 else _DEFAULT_NODES_ON_LARGE_GRIDS).get(len(axes), 3)
+        default = (_DEFAULT_NODES_ON_LARGE_GRIDS if system.state.is_large else _DEFAULT_NODES).get(len(axes), 3)
         self.nodes = default if nodes is None else checks.whole("action_nodes", nodes, least=2)
         self._choices = [index for index, axis in enumerate(axes) if isinstance(axis, Choice)]
         self._ranges = [index for index in range(len(axes)) if index not in self._choices]

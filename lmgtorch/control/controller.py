@@ -120,8 +120,10 @@ class Controller(nn.Module):
 
     def cheapest_state(self) -> Float[Tensor, " state"]:
         """The node with the lowest v."""
-        nodes = self.basis.nodes(self.weights.device)
-        return nodes[self.value(nodes).argmin()]
+        basis, rows = self.basis, torch.arange(self.basis.node_count, device=self.weights.device)
+        nodes = partial(self.state.grid_rows, basis.node_counts)
+        values = torch.cat([self._value(nodes(part).to(self.weights)) for part in rows.split(basis.chunk_size)])
+        return nodes(values.argmin()[None])[0]
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a file for `lmg.load`. One that is already there is replaced only by a complete new one."""

@@ -14,6 +14,7 @@ from lmgtorch.solver.solution import Problem, Solution
 LIMIT = 0.15
 _QUADRATURE_TARGET = 0.005
 _RIPPLE_TARGET = 0.03
+_SHARE_OF_VALUE = 0.05
 _PROBES = 2048
 
 
@@ -25,13 +26,15 @@ class Accuracy(NamedTuple):
     """With a goal, how far v moved from the solve before."""
     ripple: float = 0.0
     """Within a step of a goal, what a finer quadrature changes, as a fraction of how much v varies there."""
+    leeway: float = 1.0
+    """How many times the usual bound the residual may be."""
 
     @property
     def wants_finer_quadrature(self) -> bool:
         return self.quadrature > _QUADRATURE_TARGET or self.ripple > _RIPPLE_TARGET
 
     def within(self, bound: float) -> bool:
-        return self.residual <= bound and self.shift <= bound
+        return self.residual <= self.leeway * bound and self.shift <= bound
 
 
 def measure(problem: Problem, solution: Solution, coarser: Solution | None) -> Accuracy:
@@ -56,7 +59,10 @@ def measure(problem: Problem, solution: Solution, coarser: Solution | None) -> A
         math.inf if coarser is None else float((value - coarser.value(probes)).abs().median() / value.abs().median())
     )
     ripple = float(quadrature[~away].square().mean().sqrt() / value[~away].std()) if (~away).sum() > 1 else 0.0
-    return Accuracy(medians[0], medians[1], shift, ripple)
+    # Between the nodes of a coarse grid v is off by a share of itself, and a far goal makes that many steps' cost.
+    is_coarse = problem.task.bounded and problem.task.state.is_large
+    leeway = max(_SHARE_OF_VALUE * float(value.abs().median()) / problem.cost_scale, 1) if is_coarse else 1
+    return Accuracy(medians[0], medians[1], shift, ripple, leeway)
 
 
 def complaint(problem: Problem, accuracy: Accuracy, solution: Solution) -> str:
@@ -70,7 +76,7 @@ def complaint(problem: Problem, accuracy: Accuracy, solution: Solution) -> str:
             f"their error is {accuracy.quadrature:.0%} of the largest one-step cost, and {LIMIT:.0%} is the limit. "
             "Raise the temperature or sigma, or narrow the ranges"
         )
-    if accuracy.residual <= LIMIT:
+    if accuracy.residual <= accuracy.leeway * LIMIT:
         moved = f"v moves by {accuracy.shift:.0%} from" if accuracy.shift < math.inf else "it cannot be solved on"
         return f"a {solution.basis} basis does not resolve the goal: {moved} a coarser grid. {advice}"
     return (

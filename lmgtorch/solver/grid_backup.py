@@ -47,7 +47,11 @@ def working_bytes(basis: Multilinear, baseline: Baseline, device: torch.device) 
     """The table, the costs, and what one chunk takes while it is made or used."""
     successors, dimensions = basis.node_count * baseline.successor_count, len(basis.space)
     chunk = min(successors, _CHUNK.get(device.type, _DEVICE_CHUNK))
-    return successors * (5 + 2 * dimensions) + 8 * basis.node_count + 8 * chunk * (12 * dimensions + 3 * basis.numbers_per_state)
+    return (
+        successors * (5 + 2 * dimensions)
+        + 8 * basis.node_count
+        + 8 * chunk * (12 * dimensions + 3 * basis.numbers_per_state)
+    )
 
 
 class GridBackup:
@@ -63,6 +67,10 @@ class GridBackup:
         self.pinned = torch.empty(basis.node_count, dtype=torch.bool, device=problem.device)
         self._offsets = basis.corner_offsets(self.cost)
         self._chunks: list[Cells] = []
+        # In one piece: chunks made one by one among the model's temporaries would fragment the heap.
+        successors = basis.node_count * baseline.successor_count
+        self._corners = torch.empty(successors, dtype=torch.int32, device=problem.device)
+        self._positions = torch.empty(successors * len(basis.space), dtype=torch.int16, device=problem.device)
         sticky = []
         rows = max(1, _CHUNK.get(problem.device.type, _DEVICE_CHUNK) // baseline.successor_count)
         for first in range(0, basis.node_count, rows):
@@ -77,13 +85,12 @@ class GridBackup:
         self._sticky_cells = Cells(*joined[2:])
         entries = basis.node_count * baseline.successor_count * basis.numbers_per_state
         self._stores = entries <= min(MOST_STORED_ENTRIES, spare_bytes // _BYTES_PER_ENTRY)
+        self._weights = self.cost[:0]
         self._matrices: dict[torch.dtype, list[LinearMap]] = {}
 
-    def __call__(
-        self, game: Game, values: Float[Tensor, " nodes"], dtype: torch.dtype
-    ) -> tuple[Tensor, Float[Tensor, "k sticky"]]:
-        """T v − v, and r + γ·v′ for each action of the sticky states. The kernel works in `dtype`."""
-        weights = self._fit((values * game.discount**self._lookahead).to(dtype))
+    def __call__(self, game: Game, values: Float[Tensor, " nodes"], dtype: torch.dtype) -> Float[Tensor, " nodes"]:
+        """T v − v. The kernel works in `dtype`."""
+        self._weights = weights = self._fit(values.to(dtype)).mul_(game.discount**self._lookahead)
         shared = game, self.log_weights.to(dtype), self._action_costs.to(dtype)
         if not self._stores:
             parts = (_FUSED(*shared, weights, self._offsets, *cells) for cells in self._chunks)
@@ -99,10 +106,12 @@ class GridBackup:
         for part in parts:
             change[first : first + len(part)] += part
             first += len(part)
-        if self._chunks[0].goes_on is not None:
-            change = torch.where(self.pinned, -values, change)
+        return change if self._chunks[0].goes_on is None else torch.where(self.pinned, -values, change)
+
+    def sticky_outcomes(self) -> Float[Tensor, "k sticky"]:
+        """r + γ·v′ for each action of the sticky states, as of the last call."""
         corner, position, goes_on = self._sticky_cells
-        return change, _outcomes(self._action_costs, _ahead(weights, self._offsets, corner, position), goes_on)
+        return _outcomes(self._action_costs, _ahead(self._weights, self._offsets, corner, position), goes_on)
 
     def tensors(self) -> Iterator[Tensor]:
         """All that it depends on."""
@@ -119,14 +128,21 @@ class GridBackup:
         ahead = task.state.confine(successors.transpose(0, 1))
         corner, position = basis.cell_of(ahead)
         goes_on = None if task.goal is None else ~task.in_goal(ahead.flatten(0, 1)).view(corner.shape) & ~pinned
-        steps = (position * _STEPS_PER_CELL).round().short().permute(2, 0, 1).contiguous()
-        self._chunks.append(Cells(corner.int().contiguous(), steps, goes_on))
+        steps, first = (position * _STEPS_PER_CELL).round().permute(2, 0, 1), int(states[0]) * len(corner)
+        self._chunks.append(
+            Cells(_stored(corner, self._corners, first), _stored(steps, self._positions, first * len(steps)), goes_on)
+        )
         apart = task.state.wrap(ahead - x).abs() / x.new_tensor(task.state.spacing(basis.node_counts))
         return (1 - apart).clamp(min=0).prod(-1) * (1 if goes_on is None else goes_on)
 
     def _matrix(self, cells: Cells, dtype: torch.dtype) -> LinearMap:
         position = cells.position.flatten(1).T.to(dtype) / _STEPS_PER_CELL
         return self.basis.sampler_at(cells.corner.view(-1, 1) + self._offsets.int(), position)
+
+
+def _stored(part: Tensor, table: Tensor, first: int) -> Tensor:
+    # Detached, or the compiler would take the whole table for the input.
+    return table[first : first + part.numel()].view(part.shape).copy_(part).detach()
 
 
 def _sticky_count(basis: Multilinear) -> int:

@@ -5,21 +5,21 @@ outgrows the motion and the solver plans for noise that is not there. Holding an
 along its slowest axis takes the same path with fewer interpolations, and in fewer sweeps.
 """
 
+import math
+
 from lmgtorch.basis.base import Basis
 from lmgtorch.control.baseline import Baseline
 from lmgtorch.solver.solution import Problem
 
-_FINE_DIMENSIONS = 3
-_MOST_CELLS = 5  # along the fastest axis, or features would be jumped over
+_MOST_CELLS = 10  # along the fastest axis, or features would be jumped over
 _MOST_STEPS = 10
 
 
 def default_lookahead(problem: Problem, basis: Basis, baseline: Baseline) -> int:
     space = problem.task.state
-    if len(space) <= _FINE_DIMENSIONS:
+    if not space.is_large:
         return 1
     x = space.scatter(1024, problem.device)
     moves = space.wrap(baseline.successors(problem.checked_model, x).states - x[:, None]).abs().amax(1)
     cells = (moves.median(0).values / x.new_tensor(space.spacing(basis.node_counts))).clamp(min=1e-9)
-    # Rounded up, since too few steps lose more than too many.
-    return int(min(1 / float(cells.min()) + 0.75, max(_MOST_CELLS / float(cells.max()), 1), _MOST_STEPS)) or 1
+    return min(math.ceil(1 / cells.min()), max(int(_MOST_CELLS / cells.max()), 1), _MOST_STEPS)

@@ -27,10 +27,10 @@ from lmgtorch.solver.grid_backup import GridBackup
 from lmgtorch.solver.solution import Problem, Solution, ValueFunction
 
 TOLERANCE = 1e-3
-_SWEEPS_A_ROUND, _ROUNDS_A_STEP = 12, 8
+_SWEEPS_A_ROUND, _ROUNDS_A_STEP = 9, 12
 _VECTORS = 12 + _ROUNDS_A_STEP
-_LOCAL_STEPS, _LONGEST_STAY = 3, 50
-_COARSEST, _COARSE_STEPS = 100_000, 1
+_RELAX_EVERY, _LOCAL_STEPS, _LONGEST_STAY = 3, 3, 100
+_COARSEST, _COARSE_STEPS = 100_000, 2
 # The kernel works in float32, at nearly twice the speed, while a rounding is under this share of the tolerance.
 _MOST_ROUNDING = 0.03
 
@@ -132,7 +132,7 @@ class _Iteration:
     def _first_values(self, start: ValueFunction | None) -> Tensor:
         values, basis = torch.zeros_like(self._backup.cost), self._backup.basis
         if start is not None:
-            for rows in torch.arange(len(values), device=values.device).split(16 * basis.chunk_size):
+            for rows in torch.arange(len(values), device=values.device).split(basis.chunk_size):
                 values[rows] = start(basis.space.grid_rows(basis.node_counts, rows))
         return values - values.min() if self._is_relative else values.masked_fill(self._backup.pinned, 0)
 
@@ -140,8 +140,8 @@ class _Iteration:
         anderson = Anderson()
         for rounds in range(1, _ROUNDS_A_STEP + 1):
             result = values
-            for _ in range(_SWEEPS_A_ROUND):
-                result, reached = self._sweep(result, relax=accelerate)
+            for sweep in range(_SWEEPS_A_ROUND):
+                result, reached = self._sweep(result, relax=accelerate and sweep % _RELAX_EVERY == 0)
                 if reached.size < TOLERANCE:
                     return self._measure(reached.values)
             if self._is_relative:
@@ -165,14 +165,14 @@ class _Iteration:
     def _sweep(self, values: Tensor, *, relax: bool) -> tuple[Tensor, _Iterate]:
         """The next values, and how these ones stand."""
         backup = self._backup
-        change, outcomes = backup(self._game, values, self._dtype)
+        change = backup(self._game, values, self._dtype)
         gain = change[values.argmin()].clone() if self._is_relative else change.new_zeros(())
         low, high = change.sub_(gain).aminmax()
         size = float(high.clamp(min=0) - low.clamp(max=0)) / self._problem.cost_scale
         if relax:
             own = self._discount * backup.own_weights
             change[backup.sticky] = _own_change(
-                self._game, outcomes.T, own.T, backup.log_weights, change[backup.sticky]
+                self._game, backup.sticky_outcomes().T, own.T, backup.log_weights, change[backup.sticky]
             )
         return change.add_(values), _Iterate(values, size, float(gain))
 
