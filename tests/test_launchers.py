@@ -11,7 +11,7 @@ import heater
 class Heater(heater.Heater):
     def __init__(self, fails):
         if fails:
-            raise KeyError("a fault of the user's")
+            raise KeyError("its own fault")
 """
 
 
@@ -40,7 +40,7 @@ def test_a_failed_job_loses_no_other_and_cores_are_shared(tmp_path, launcher):
     assert (record["status"], record["threads"]) == ("finished", 1)
     assert_refused(evaluate(tmp_path / "sweep", tmp_path / "out"), "trust=true")
     assert_succeeded(evaluate(tmp_path / "sweep", tmp_path / "out", "trust=true"))
-    assert "a fault of the user's" in str(read_json(tmp_path / "out/metrics.json")["left_out"])
+    assert "its own fault" in str(read_json(tmp_path / "out/metrics.json")["left_out"])
 
 
 def test_the_slurm_config_composes():

@@ -14,7 +14,7 @@ from lmgtorch.solver.solution import Problem, Solution
 LIMIT = 0.15
 _QUADRATURE_TARGET = 0.005
 _RIPPLE_TARGET = 0.03
-_SHARE_OF_VALUE = 0.05
+_SHARE_OF_VALUE = 0.1
 _PROBES = 2048
 
 
