@@ -1,5 +1,6 @@
 """Problems with known answers, written out apart from the package's own plants and costs."""
 
+import dataclasses
 import math
 
 import numpy as np
@@ -122,3 +123,16 @@ CARTPOLE = lmg.Task(
     cost=lambda x: 1 - x[..., 1].cos() + 0.1 * x[..., 0] ** 2 + 10 * (x[..., 0].abs() > 2.2),
     action_cost=lambda u: 0.0001 * u[..., 0] ** 2,
 )
+
+
+@dataclasses.dataclass
+class Tank(lmg.plants.Simulator):
+    """`leaky_tank` as a plant."""
+
+    keep: float = 0.95
+
+    def dynamics(self, x, u):
+        return self.keep * x + 0.05 * u
+
+    def start(self, episodes, generator):
+        return torch.ones(episodes, 1)

@@ -1,10 +1,9 @@
-import dataclasses
 import math
 
 import pytest
 import torch
 from commands import QUICK, assert_refused, assert_succeeded, evaluate, read_json, train
-from problems import HEATER, heater_model, leaky_tank
+from problems import HEATER, Tank, heater_model, leaky_tank
 
 import lmgtorch as lmg
 from lmgtorch import ladder
@@ -13,17 +12,6 @@ from lmgtorch.pipeline import plausible
 TANK = leaky_tank()
 TRIAL = lmg.Trial(steps=60, episodes=1, start={"x0": 0.5})
 WORLD = lmg.tabular.GridWorld(["." * 12] * 5 + ["..########.."] * 2 + ["S..........G", "..########.."])
-
-
-@dataclasses.dataclass
-class Tank(lmg.plants.Simulator):
-    keep: float = 0.95
-
-    def dynamics(self, x, u):
-        return self.keep * x + 0.05 * u
-
-    def start(self, episodes, generator):
-        return torch.full((episodes, 1), 0.5)
 
 
 def tank_cost(alpha, gain=1, delay=0):

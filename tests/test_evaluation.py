@@ -3,24 +3,13 @@ import dataclasses
 import numpy as np
 import pytest
 import torch
-from problems import HEATER, PENDULUM, SWING_UP, heater_model, leaky_tank
+from problems import HEATER, PENDULUM, SWING_UP, Tank, heater_model, leaky_tank
 from scipy import stats
 
 import lmgtorch as lmg
 from lmgtorch.evaluation.intervals import mean_of, rate_of
 
 TANK = leaky_tank()
-
-
-@dataclasses.dataclass
-class Tank(lmg.plants.Simulator):
-    keep: float = 0.95
-
-    def dynamics(self, x, u):
-        return self.keep * x + 0.05 * u
-
-    def start(self, episodes, generator):
-        return torch.ones(episodes, 1)
 
 
 def test_metrics_match_the_closed_form_of_a_linear_loop():

@@ -94,6 +94,7 @@ def test_states_with_no_way_back_do_not_stop_the_sweeps(changes):
     assert controller.value([1, 0, 2, 0]) > 100 * controller.value([-0.5, 0, 0, 0])
 
 
+@pytest.mark.filterwarnings("ignore:The solver's kernel cannot be compiled")  # on a machine with no compiler
 @pytest.mark.parametrize("compiled", [False, True])
 def test_the_fused_kernel_gives_what_the_matrix_does(monkeypatch, compiled):
     stored = lmg.solve(CARTS, carts_model, resolution=9)
@@ -228,7 +229,7 @@ def test_the_defaults_hold_a_rotary_pendulum_up():
     assert closed_loop(lmg.solve(task, model), model, [0, 3.1, 0, 0], 300)[-50:, 1].abs().max() < 0.25
 
 
-def test_the_defaults_bring_an_acrobot_to_its_goal():
+def test_the_defaults_bring_an_acrobot_to_its_goal(monkeypatch):
     def forces(q, first, second, u):
         outer, coupling = 4.9 * q.sum(-1).sin(), 0.5 * q[..., 1].sin()
         return 14.7 * q[..., 0].sin() + outer + coupling * (
@@ -244,3 +245,6 @@ def test_the_defaults_bring_an_acrobot_to_its_goal():
         goal=lambda x: x[..., 0].cos() + (x[..., 0] + x[..., 1]).cos() > 1,
     )
     assert task.in_goal(closed_loop(lmg.solve(task, model), model, [3.1, 0, 0, 0], 200)).any()
+    monkeypatch.setattr("lmgtorch.solver.solve.try_in_closed_loop", lambda *_: 0.5)
+    with pytest.raises(lmg.SolveError, match="residual between"):  # so coarse a grid stands only by its results
+        lmg.solve(task, model)

@@ -14,7 +14,8 @@ from lmgtorch.solver.solution import Problem, Solution
 LIMIT = 0.15
 _QUADRATURE_TARGET = 0.005
 _RIPPLE_TARGET = 0.03
-_SHARE_OF_VALUE = 0.1
+# On a coarse grid with a goal the residual may instead be this share of v, if the controller then proves itself.
+_SHARE_OF_VALUE, _PROVING_ARRIVALS = 0.05, 0.9
 _PROBES = 2048
 
 
@@ -61,8 +62,13 @@ def measure(problem: Problem, solution: Solution, coarser: Solution | None) -> A
     ripple = float(quadrature[~away].square().mean().sqrt() / value[~away].std()) if (~away).sum() > 1 else 0.0
     # Between the nodes of a coarse grid v is off by a share of itself, and a far goal makes that many steps' cost.
     is_coarse = problem.task.bounded and problem.task.state.is_large
-    leeway = max(_SHARE_OF_VALUE * float(value.abs().median()) / problem.cost_scale, 1) if is_coarse else 1
+    leeway = max(_SHARE_OF_VALUE * float(value.abs().median()) / problem.cost_scale / LIMIT, 1) if is_coarse else 1
     return Accuracy(medians[0], medians[1], shift, ripple, leeway)
+
+
+def require_proof(problem: Problem, accuracy: Accuracy, solution: Solution, arrivals: float | None) -> None:
+    if accuracy.residual > LIMIT and (arrivals or 0) < _PROVING_ARRIVALS:
+        raise SolveError(complaint(problem, accuracy._replace(leeway=1), solution))
 
 
 def complaint(problem: Problem, accuracy: Accuracy, solution: Solution) -> str:

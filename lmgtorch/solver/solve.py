@@ -16,6 +16,7 @@ from lmgtorch.control.baseline import Baseline
 from lmgtorch.control.controller import Controller, Diagnostics
 from lmgtorch.dynamics.frozen import Model
 from lmgtorch.errors import InputError
+from lmgtorch.solver.accuracy import require_proof
 from lmgtorch.solver.checkpoint import SECONDS, Checkpoints
 from lmgtorch.solver.closed_loop import try_in_closed_loop
 from lmgtorch.solver.horizon import LONG_HORIZON, without_discount
@@ -122,21 +123,19 @@ def solve(
         Diagnostics(task.horizon, steps, measured.residual, cut_at),
     )
     controller.diagnostics = controller.diagnostics._replace(reaches_goal=try_in_closed_loop(problem, controller))
+    require_proof(problem, measured, found, controller.diagnostics.reaches_goal)
     return controller
 
 
 def checked_resources(
     device: torch.device, memory_gb: float | None, checkpoint: str | os.PathLike[str] | None, seconds: float
 ) -> Resources:
-    budget, seconds = (
-        None if memory_gb is None else 1e9 * checks.positive("memory_gb", memory_gb),
-        checks.finite("checkpoint_seconds", seconds),
-    )
-    if checkpoint is not None and not Path(checkpoint).expanduser().is_dir():
-        raise InputError(f"checkpoint must be a folder that exists, not {checkpoint}")
-    return Resources(
-        device, budget, None if checkpoint is None else Checkpoints(Path(checkpoint).expanduser(), seconds)
-    )
+    budget = None if memory_gb is None else 1e9 * checks.positive("memory_gb", memory_gb)
+    seconds = checks.finite("checkpoint_seconds", seconds)
+    folder = None if checkpoint is None else Path(checkpoint).expanduser()
+    if folder is not None and not folder.is_dir():
+        raise InputError(f"checkpoint must be a folder that exists, not {folder}")
+    return Resources(device, budget, None if folder is None else Checkpoints(folder, seconds))
 
 
 def _device_of(model: Model) -> torch.device:

@@ -1,10 +1,10 @@
-"""Value iteration for large multilinear grids. It needs a dozen vectors where Newton's method needs hundreds.
+"""Value iteration for large multilinear grids. It needs two dozen vectors where Newton's method needs hundreds.
 
 Plain sweeps are slow for three reasons, each with its cure:
 - v must travel across the grid, so the start is the answer on a coarser one.
 - A state that can stay where it is gains a sliver each sweep, so its own equation is solved outright.
 - The whole of v settles along a few slow modes, which Anderson's method extrapolates.
-A step that ends no better than the best so far is followed by plain sweeps, which cannot widen the residual's span.
+While steps end no better than the best so far, every other one is of plain sweeps, which cannot widen the residual.
 """
 
 import dataclasses
