@@ -18,7 +18,7 @@ auto:  # how alpha=auto chooses
   vary: null  # what the plant may be, such as {actuator_gain:[0.5,2]}; null: task.plausible, or mild doubts
   alphas: null  # null: a ladder spaced in log(1 - alpha)
   refits: 3  # models fitted to resampled data
-  episodes: 40  # on each plausible plant, at most
+  episodes: 100  # on each plausible plant, at most
 
 data:
   steps: 2000  # real steps to collect, in all

@@ -3,7 +3,7 @@ import math
 import pytest
 import torch
 from commands import QUICK, assert_refused, assert_succeeded, evaluate, read_json, train
-from problems import HEATER, Tank, heater_model, leaky_tank
+from problems import HEATER, WEAK_PENDULUM, Tank, heater_model, leaky_tank
 
 import lmgtorch as lmg
 from lmgtorch import ladder
@@ -120,3 +120,21 @@ def test_the_command_chooses_for_the_grid_world(tmp_path):
 def test_a_bad_choice_is_refused(tmp_path, overrides, message):
     assert_refused(train(tmp_path, *overrides), message)
     assert not (tmp_path / "controller.safetensors").exists()
+
+
+def test_a_models_inertia_is_that_of_the_plant():
+    state = lmg.Space(theta=lmg.Angle(), omega=lmg.Range(-35, 35, rate_of="theta"))
+    task = lmg.Task(state=state, action=lmg.Space(voltage=lmg.Range(-3, 3)), dt=0.025, cost=lambda x: x[..., 0])
+    x, u = state.scatter(100) / 4, task.action.scatter(100).flip(0)
+    light, heavy = (lmg.plants.Disk(inertia=inertia, friction=0).dynamics(x, u) for inertia in (1, 1.5))
+    predicted = (
+        lmg.plants.StandIn(task, lmg.plants.Disk(friction=0).dynamics, x).varied({"inertia": 1.5}).dynamics(x, u)
+    )
+    assert ((predicted - heavy).abs().amax(0) < 0.1 * (light - heavy).abs().amax(0)).all()
+
+
+def test_a_few_starts_are_spread_only_where_they_differ():
+    x = torch.tensor([[-3.1, 0.5], [3.1, 0.5], [3.0, 0.5], [-3.0, 0.5], [3.14, 0.5]]).double()
+    starts = plausible._starts(WEAK_PENDULUM, lmg.Transitions(x, x[:, :1], x, torch.arange(5)))
+    assert (len(starts[:, 0].unique()), starts[:, 1].unique().tolist()) == (100, [0.5])
+    assert starts[:, 0].abs().min() > 2.5  # the short way round

@@ -16,6 +16,7 @@ task:
   plant:  # its owners' equations. With data.path they serve the evaluation alone
     name: disk
     inertia: 1.0
+  plausible: {inertia: [0.7, 1.5]}  # for alpha=auto
   trial:
     steps: 240
     episodes: 100

@@ -24,6 +24,7 @@ from lmgtorch.plants.variations import (
     scaled_parameters,
     variations_of,
 )
+from lmgtorch.space import Space
 from lmgtorch.task import Task
 
 _DEFAULT_DOUBTS = {GAIN: [0.67, 1.5], DELAY: [1.0], NOISE: [0.001]}
@@ -95,5 +96,13 @@ def _starts(task: Task, data: Transitions | None) -> Float[Tensor, "n state"]:
         lengths = data.episode.unique_consecutive(return_counts=True)[1]
         age = torch.arange(len(data)) - (lengths.cumsum(0) - lengths).repeat_interleave(lengths)
         x = data.state[age == 0] if len(lengths) >= _FEWEST_EPISODES else data.state[:: len(data) // _ENOUGH_STARTS + 1]
+        x = x if len(x) >= _ENOUGH_STARTS // 2 else _more_like(task.state, x)
     allowed = x[~task.in_goal(x) & ~task.is_forbidden(x)]
     return allowed if len(allowed) else x
+
+
+def _more_like(space: Space, starts: Float[Tensor, "n state"]) -> Float[Tensor, "more state"]:
+    """Draws from a kernel density, with Silverman's width. On a few starts, luck would choose α."""
+    width = 1.06 * len(starts) ** -0.2 * space.wrap(starts - starts[0]).std(0)
+    noise = torch.randn(_ENOUGH_STARTS, len(space), generator=torch.Generator().manual_seed(0), dtype=starts.dtype)
+    return space.confine(starts[torch.arange(_ENOUGH_STARTS) % len(starts)] + width * noise)

@@ -18,6 +18,8 @@ from lmgtorch.task import System
 class StandIn(Simulator):
     """Past the ranges, where a learned model is wild, the state changes as it would at their edge.
 
+    If the task declares rates, it has one parameter: `inertia` divides their every change.
+
     Args:
         starts: States to draw the starts from.
         reading_noise: By name, the standard deviation of each state's readings.
@@ -39,13 +41,23 @@ class StandIn(Simulator):
             task.state.vector("the noise", noise, others=0) if noise else self.starts.new_zeros(len(task.state))
             for noise in (reading_noise, state_noise)
         )
+        if task.sensing.rates:
+            self.inertia = 1.0
 
     def _with_parameters(self, changes: Mapping[str, float]) -> Self:
-        return copy.copy(self)  # it has none, and its twins can share the model
+        twin = copy.copy(self)  # twins can share the model
+        if changes:
+            twin.inertia = checks.positive("inertia", changes["inertia"])
+        return twin
 
     def dynamics(self, x: Tensor, u: Tensor) -> Tensor:
-        inside = self.system.state.confine(x)
-        return x + self.system.state.wrap(self.model(inside.clone(), u) - inside)
+        inside, (_, rates, positions) = self.system.state.confine(x), self.system.sensing
+        change = self.system.state.wrap(self.model(inside.clone(), u) - inside)
+        if rates and self.inertia != 1:
+            coasting = self.system.dt * inside[:, rates]
+            change[:, positions] = coasting + (change[:, positions] - coasting) / self.inertia
+            change[:, rates] /= self.inertia
+        return x + change
 
     def start(self, episodes: int, generator: torch.Generator) -> Tensor:
         order = torch.randperm(len(self.starts), generator=generator)

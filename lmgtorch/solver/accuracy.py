@@ -7,6 +7,7 @@ quadrature than the solve used. All figures are fractions: of the largest one-st
 import math
 from typing import NamedTuple
 
+from lmgtorch.errors import SolveError
 from lmgtorch.solver.backup import Backup
 from lmgtorch.solver.solution import Problem, Solution
 
