@@ -122,7 +122,9 @@ class Controller(nn.Module):
         """The node with the lowest v."""
         basis, rows = self.basis, torch.arange(self.basis.node_count, device=self.weights.device)
         nodes = partial(self.state.grid_rows, basis.node_counts)
-        values = torch.cat([self._value(nodes(part).to(self.weights)) for part in rows.split(basis.chunk_size)])
+        values = self.weights.new_empty(len(rows))
+        for part in rows.split(basis.chunk_size):
+            values[part] = self._value(nodes(part).to(values))
         return nodes(values.argmin()[None])[0]
 
     def save(self, path: str | os.PathLike[str]) -> None:

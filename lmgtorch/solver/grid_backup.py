@@ -39,8 +39,14 @@ class Cells(NamedTuple):
     goes_on: Bool[Tensor, "k n"] | None
     """False for a step into the goal."""
 
-    def of(self, states: Tensor) -> "Cells":
-        return Cells(*(None if part is None else part[..., states] for part in self))  # type: ignore[arg-type]
+    @classmethod
+    def empty(cls, problem: Problem, actions: int, states: int) -> "Cells":
+        shape, device = (actions, states), problem.device
+        return cls(
+            torch.empty(shape, dtype=torch.int32, device=device),
+            torch.empty((len(problem.task.state), *shape), dtype=torch.int16, device=device),
+            None if problem.task.goal is None else torch.empty(shape, dtype=torch.bool, device=device),
+        )
 
 
 def working_bytes(basis: Multilinear, baseline: Baseline, device: torch.device) -> int:
@@ -66,23 +72,17 @@ class GridBackup:
         self.cost = torch.empty(basis.node_count, dtype=torch.float64, device=problem.device)
         self.pinned = torch.empty(basis.node_count, dtype=torch.bool, device=problem.device)
         self._offsets = basis.corner_offsets(self.cost)
-        self._chunks: list[Cells] = []
-        # In one piece: chunks made one by one among the model's temporaries would fragment the heap.
-        successors = basis.node_count * baseline.successor_count
-        self._corners = torch.empty(successors, dtype=torch.int32, device=problem.device)
-        self._positions = torch.empty(successors * len(basis.space), dtype=torch.int16, device=problem.device)
-        sticky = []
-        rows = max(1, _CHUNK.get(problem.device.type, _DEVICE_CHUNK) // baseline.successor_count)
-        for first in range(0, basis.node_count, rows):
-            states = torch.arange(first, min(first + rows, basis.node_count), device=problem.device)
-            own_weights = self._add_chunk(problem, baseline, states)
-            kept = own_weights.amax(0).topk(-(-len(states) * _sticky_count(basis) // basis.node_count))
-            kept_rows = kept.indices[kept.values > _STICKY]
-            sticky.append((states[kept_rows], own_weights[:, kept_rows], *self._chunks[-1].of(kept_rows)))
-        joined: list[Any] = [None if parts[0] is None else torch.cat(parts, -1) for parts in zip(*sticky, strict=True)]
-        self.sticky: Int[Tensor, " sticky"] = joined[0]
-        self.own_weights: Float[Tensor, "k sticky"] = joined[1]
-        self._sticky_cells = Cells(*joined[2:])
+        actions, states = baseline.successor_count, torch.arange(basis.node_count, device=problem.device)
+        parts = states.split(max(1, _CHUNK.get(problem.device.type, _DEVICE_CHUNK) // actions))
+        # All that stays is allocated first. Among the model's temporaries it would fragment the heap by gigabytes.
+        self._chunks = [Cells.empty(problem, actions, len(part)) for part in parts]
+        stickiness = torch.empty_like(self.cost)
+        for part, cells in zip(parts, self._chunks, strict=True):
+            stickiness[part] = self._fill(cells, problem, baseline, part).amax(0)
+        most = stickiness.topk(min(max(int(_STICKY_SHARE * len(states)), _FEWEST_STICKY), len(states)))
+        self.sticky = most.indices[: max(int((most.values > _STICKY).sum()), 1)].sort().values
+        self._sticky_cells = Cells.empty(problem, actions, len(self.sticky))
+        self.own_weights = self._fill(self._sticky_cells, problem, baseline, self.sticky)
         entries = basis.node_count * baseline.successor_count * basis.numbers_per_state
         self._stores = entries <= min(MOST_STORED_ENTRIES, spare_bytes // _BYTES_PER_ENTRY)
         self._weights = self.cost[:0]
@@ -118,7 +118,7 @@ class GridBackup:
         yield from (self.cost, self.pinned, self.log_weights, self._action_costs)
         yield from (part for cells in self._chunks for part in cells if part is not None)
 
-    def _add_chunk(self, problem: Problem, baseline: Baseline, states: Tensor) -> Float[Tensor, "k n"]:
+    def _fill(self, cells: Cells, problem: Problem, baseline: Baseline, states: Tensor) -> Float[Tensor, "k n"]:
         """Returns the weight of each state in the values of its own successors."""
         task, basis = problem.task, self.basis
         x = task.state.grid_rows(basis.node_counts, states)
@@ -127,26 +127,16 @@ class GridBackup:
         successors, self.log_weights, self._action_costs = baseline.successors(problem.checked_model, x)
         ahead = task.state.confine(successors.transpose(0, 1))
         corner, position = basis.cell_of(ahead)
-        goes_on = None if task.goal is None else ~task.in_goal(ahead.flatten(0, 1)).view(corner.shape) & ~pinned
-        steps, first = (position * _STEPS_PER_CELL).round().permute(2, 0, 1), int(states[0]) * len(corner)
-        self._chunks.append(
-            Cells(_stored(corner, self._corners, first), _stored(steps, self._positions, first * len(steps)), goes_on)
-        )
+        cells.corner.copy_(corner)
+        cells.position.copy_((position * _STEPS_PER_CELL).round().permute(2, 0, 1))
+        if (goes_on := cells.goes_on) is not None:
+            goes_on.copy_(~task.in_goal(ahead.flatten(0, 1)).view(corner.shape) & ~pinned)
         apart = task.state.wrap(ahead - x).abs() / x.new_tensor(task.state.spacing(basis.node_counts))
         return (1 - apart).clamp(min=0).prod(-1) * (1 if goes_on is None else goes_on)
 
     def _matrix(self, cells: Cells, dtype: torch.dtype) -> LinearMap:
         position = cells.position.flatten(1).T.to(dtype) / _STEPS_PER_CELL
         return self.basis.sampler_at(cells.corner.view(-1, 1) + self._offsets.int(), position)
-
-
-def _stored(part: Tensor, table: Tensor, first: int) -> Tensor:
-    # Detached, or the compiler would take the whole table for the input.
-    return table[first : first + part.numel()].view(part.shape).copy_(part).detach()
-
-
-def _sticky_count(basis: Multilinear) -> int:
-    return min(max(int(_STICKY_SHARE * basis.node_count), _FEWEST_STICKY), basis.node_count)
 
 
 def _ahead(weights: Tensor, offsets: Tensor, corner: Tensor, position: Tensor) -> Float[Tensor, "k n"]:
