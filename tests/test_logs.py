@@ -229,3 +229,23 @@ def test_a_log_that_cannot_show_anything(log_of, rows, u, message):
 def test_a_rate_must_be_of_a_measured_state(of):
     with pytest.raises(lmg.InputError, match=r"rate_of must name a measured state .*\(th\)"):
         dataclasses.replace(DISK, state=lmg.Space(th=lmg.Angle(), omega=lmg.Range(-1, 1, rate_of=of)))
+
+
+@pytest.mark.parametrize("dither", [0, 0.6])
+def test_a_relay_log_shows_the_gain_only_with_dither(tmp_path, dither):
+    state = lmg.Space(th=lmg.Angle(), w=lmg.Range(-35, 35, rate_of="th"))
+    task = lmg.Task(state=state, action=lmg.Space(u=lmg.Range(-3, 3)), dt=0.025, cost=lambda x: x[..., 0].cos())
+    x, rows = torch.tensor([[0.5, 0.0]]).double(), []
+    for push in np.random.default_rng(0).uniform(-dither, dither, 625).repeat(4):
+        rows.append((float(x[0, 0]), push + (0.8 if x[0, 1] >= 0 else -0.8)))
+        x = lmg.plants.Disk().dynamics(x, x.new_tensor([rows[-1][1:]]))
+    np.savetxt(tmp_path / "log.csv", rows, delimiter=",", header="th,u", comments="")
+    log = lmg.read_log(task, tmp_path / "log.csv", period=0.025)
+    if not dither:
+        with pytest.raises(lmg.InputError, match="independence test"):
+            log.transitions()
+        return
+    data = log.transitions()
+    model = lmg.dynamics.NRBF(task).fit(data)
+    gains = (model(data.state, data.action + 0.1) - model(data.state, data.action))[:, 1] / (0.1 * 0.025)
+    assert float(gains.median()) == pytest.approx(28.1, rel=0.15)

@@ -12,6 +12,7 @@ from lmgtorch.logs.series import Series
 BLOCKS = 20
 LAGS = (0, 1, 2, -1)
 _MOST_ROWS = 200_000
+_NEIGHBOURS, _MOST_NEIGHBOURHOODS = 40, 2000
 
 
 class Design(NamedTuple):
@@ -61,6 +62,14 @@ def unexplained_share(targets: Tensor, regressors: Tensor) -> Tensor:
     """The share of each target's variance. The first regressor is the constant."""
     known = _standardised(regressors)
     return (targets - known @ _solve(known.T @ known, known.T @ targets)).var(0) / targets.var(0)
+
+
+def unexplained_by_neighbours(design: Design, action: int) -> float:
+    """The share of an action's variance that its mean over nearby states leaves, however the two are related."""
+    rows = torch.randperm(len(design.state), generator=torch.Generator().manual_seed(0))[:_MOST_NEIGHBOURHOODS]
+    state, values = _standardised(design.state[rows]), design.action[rows, action]
+    nearest = torch.cdist(state, state).topk(min(_NEIGHBOURS + 1, len(rows)), largest=False).indices[:, 1:]
+    return float(((values - values[nearest].mean(1)).var() / values.var()).nan_to_num(1))
 
 
 def _positions(series: Series) -> list[int]:

@@ -29,6 +29,7 @@ from lmgtorch.logs.effects import (
     past_of,
     regressors_for,
     thinned,
+    unexplained_by_neighbours,
     unexplained_share,
     usual_size,
     with_products,
@@ -99,6 +100,12 @@ def _failed_test(series: Series, near: Design, far: Design, action: int, open_lo
         return (
             f"the independence test, as a log taken under feedback does. The state and any other actions leave "
             f"{gains[0].unexplained:.1%} of its variance unexplained, and {_UNEXPLAINED:.0%} is needed"
+        )
+    # A relay is far from any polynomial of the state, and yet a function of it.
+    if not open_loop and (left := unexplained_by_neighbours(near, action)) < _UNEXPLAINED:
+        return (
+            f"the independence test, as a log taken under a relay does. Its values at nearby states leave {left:.1%} "
+            f"of its variance unexplained, and {_UNEXPLAINED:.0%} is needed; {_IF_OPEN_LOOP}"
         )
     significance = torch.stack([gain.value.abs() / gain.error for gain in gains]).nan_to_num(0, math.inf)
     # A constant gain is the simpler account, so a feature has to do clearly better.
