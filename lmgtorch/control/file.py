@@ -29,7 +29,7 @@ from lmgtorch.plants.translation import Translation
 from lmgtorch.space import Space
 from lmgtorch.task import System
 
-_BASES: dict[str, type[Basis]] = {basis.name: basis for basis in (Spline, Multilinear, RBF, PaperBasis)}
+BASES: dict[str, type[Basis]] = {basis.name: basis for basis in (Spline, Multilinear, RBF, PaperBasis)}
 _BASELINES: dict[str, Callable[..., Baseline]] = {kind.name: kind for kind in (GaussianBaseline, BoundedBaseline)}
 _MODEL_PREFIX = "model."
 _PROBES = 64
@@ -74,7 +74,7 @@ def controller_from(
             dt=document["dt"],
         )
         game, diagnostics = Game(**document["game"]), Diagnostics(**document["diagnostics"])
-        basis = _BASES[document["basis"]["name"]](system.state, **document["basis"]["arguments"])
+        basis = BASES[document["basis"]["name"]](system.state, **document["basis"]["arguments"])
         baseline = _BASELINES[document["baseline"]["name"]](system, **document["baseline"]["arguments"])
         weights, goal_nodes, average_cost = tensors["weights"], tensors["goal_nodes"], float(document["average_cost"])
         if weights.shape != (basis.weight_count,) or len(goal_nodes) not in (0, basis.node_count):

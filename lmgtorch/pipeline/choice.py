@@ -14,7 +14,8 @@ from lmgtorch.evaluation.evaluate import Outcome, evaluate_on
 from lmgtorch.evaluation.trial import DEFAULT_STEPS, Trial
 from lmgtorch.hardware import CPU
 from lmgtorch.pipeline import plausible
-from lmgtorch.plants.variations import Doubts
+from lmgtorch.plants.imperfect import Imperfect
+from lmgtorch.plants.variations import Doubts, Variation
 from lmgtorch.solver.posing import cost_scale, plain_baseline
 from lmgtorch.solver.solve import solve
 from lmgtorch.task import Task
@@ -67,9 +68,7 @@ def choose_alpha(
             except InputError as error:
                 warnings.append(f"Alpha was chosen without {name}, since half of the data give no model: {error}.")
             else:
-                plants[name] = plausible.declared(task, plausible.as_plant(task, refit, data, noise), {})[
-                    ladder.NOMINAL
-                ]
+                plants[name] = Variation(Imperfect(plausible.as_plant(task, refit, data, noise), task.system), {})
 
     # The solver's price of one step in a forbidden state, which an episode's cost leaves out.
     penalty = task.penalty * cost_scale(task, plain_baseline(task, None), CPU)

@@ -123,10 +123,8 @@ class GridRun:
         return self._tests.scores(self._tested)
 
     def tiles(self) -> dict[str, Tile]:
-        world, tiles = (
-            self._tests.world,
-            {"value": grids.value(self._tests.world, self._tests.controller.values.numpy())},
-        )
+        world = self._tests.world
+        tiles = {"value": grids.value(world, self._tests.controller.values.numpy())}
         for changes in (self._tested[0], self._tested[-1]):
             if (test := self._tests.evaluation(changes)) is not None:
                 tiles[f"visits at {label_of(changes)}"] = grids.visits(world, test, label_of(changes))

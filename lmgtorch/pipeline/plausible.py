@@ -94,8 +94,8 @@ def _starts(task: Task, data: Transitions | None) -> Float[Tensor, "n state"]:
         x = torch.where(periodic, x, (x + (low + high) / 2) / 2)
     else:
         lengths = data.episode.unique_consecutive(return_counts=True)[1]
-        age = torch.arange(len(data)) - (lengths.cumsum(0) - lengths).repeat_interleave(lengths)
-        x = data.state[age == 0] if len(lengths) >= _FEWEST_EPISODES else data.state[:: len(data) // _ENOUGH_STARTS + 1]
+        has_enough = len(lengths) >= _FEWEST_EPISODES
+        x = data.state[lengths.cumsum(0) - lengths] if has_enough else data.state[:: len(data) // _ENOUGH_STARTS + 1]
         x = x if len(x) >= _ENOUGH_STARTS // 2 else _more_like(task.state, x)
     allowed = x[~task.in_goal(x) & ~task.is_forbidden(x)]
     return allowed if len(allowed) else x

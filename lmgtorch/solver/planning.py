@@ -9,16 +9,14 @@ from lmgtorch import checks
 from lmgtorch.basis.base import Basis
 from lmgtorch.basis.multilinear import Multilinear
 from lmgtorch.basis.paper import PaperBasis
-from lmgtorch.basis.rbf import RBF
-from lmgtorch.basis.spline import Spline
 from lmgtorch.control.baseline import Baseline
+from lmgtorch.control.file import BASES
 from lmgtorch.errors import InputError, TooLargeError
 from lmgtorch.solver import newton, paper, sweeps
 from lmgtorch.solver.posing import plain_baseline
 from lmgtorch.solver.solution import Problem, Resources, Solution, ValueFunction
 from lmgtorch.task import Task
 
-_BASES: dict[str, type[Basis]] = {basis.name: basis for basis in (Spline, Multilinear, RBF, PaperBasis)}
 # By the number of state axes. Newton's method gains more digits, but past this it takes too long.
 _MOST_NODES_FOR_NEWTON = {1: 400_000, 2: 400_000, 3: 70_000}
 
@@ -46,7 +44,7 @@ class Plan:
         if lookahead is not None and not task.bounded:
             raise InputError("lookahead does not apply to Gaussian actions")
         self.lookahead = None if lookahead is None else checks.whole("lookahead", lookahead, least=1)
-        kind_of_basis = _BASES[suitable[0] if solver == "auto" else solver]
+        kind_of_basis = BASES[suitable[0] if solver == "auto" else solver]
         resolutions = kind_of_basis.default_resolutions(task.state) if resolution is None else [resolution]
         self.bases = [kind_of_basis(task.state, counts) for counts in resolutions]
         self.baseline, self._resources, self._sweeps = plain_baseline(task, action_nodes), resources, sweeps.Sweeps()

@@ -44,7 +44,7 @@ class Sweeps:
     """One solve's method. It keeps its last table, for the solve without the discount that follows."""
 
     def __init__(self) -> None:
-        self._last: tuple[Basis, GridBackup] | None = None
+        self._last: GridBackup | None = None
 
     def __call__(
         self,
@@ -58,10 +58,10 @@ class Sweeps:
         assert isinstance(basis, Multilinear)
         if start is None:
             start = _coarse_answer(problem, basis, baseline)
-        if self._last is None or self._last[0] is not basis:
+        if self._last is None or self._last.basis is not basis:
             self._last = None  # before the next is made
-            self._last = basis, _backup(problem, basis, baseline)
-        iteration = _Iteration(problem, self._last[1], baseline)
+            self._last = _backup(problem, basis, baseline)
+        iteration = _Iteration(problem, self._last, baseline)
         reached = iteration.run(start, max_steps, report)
         if not reached.size < TOLERANCE:
             raise SolveError(
