@@ -12,7 +12,7 @@ from torch import Tensor
 import lmgtorch as lmg
 from lmgtorch.basis.base import outer_product
 from lmgtorch.basis.multilinear import Multilinear
-from lmgtorch.control.baseline import try_each
+from lmgtorch.baselines.base import try_each
 from lmgtorch.dynamics.frozen import Model
 
 DISCOUNT = 0.999  # QuantEcon needs one

@@ -6,10 +6,10 @@ from collections.abc import Callable
 import torch
 
 import lmgtorch as lmg
-from lmgtorch.solver.grid_backup import GridBackup
-from lmgtorch.solver.planning import Plan
-from lmgtorch.solver.posing import pose
-from lmgtorch.solver.solution import Resources
+from lmgtorch.solvers.grid.tabled_backup import TabledBackup
+from lmgtorch.solvers.planning import Plan
+from lmgtorch.solvers.posing import pose
+from lmgtorch.solvers.problem import Resources
 
 TASK = lmg.Task(
     state=lmg.Space(p=lmg.Range(-2.4, 2.4), theta=lmg.Angle(), dp=lmg.Range(-6, 6), omega=lmg.Range(-12, 12)),
@@ -41,7 +41,7 @@ def main() -> None:
     resources = Resources(torch.device("cuda"))
     plan = Plan(TASK, "auto", RESOLUTION, None, 1, resources)
     problem, baseline = pose(TASK, MODEL, plan.bases[0], plan.baseline, 1, 0.75, None, resources)
-    backup = GridBackup(problem, plan.bases[0], baseline, 0)  # type: ignore[arg-type]
+    backup = TabledBackup(problem, plan.bases[0], baseline, 0)  # type: ignore[arg-type]
     values, copy = backup.cost.clone(), backup.cost.clone()
     # What any backup must move: the table and the costs, v in, and its change out.
     moved = sum(tensor.nbytes for tensor in backup.tensors()) + 2 * values.nbytes

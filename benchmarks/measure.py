@@ -16,7 +16,7 @@ import torch
 from omegaconf import OmegaConf
 
 import lmgtorch as lmg
-from lmgtorch.pipeline import build
+from lmgtorch.config import build
 
 ROOT = Path(__file__).parents[1]
 SHARED = ROOT.parent / "shared" / "data"

@@ -9,14 +9,15 @@ defaults:
 
 alpha: 0.75  # robustness, from 0 to 1, or auto
 temperature: null  # null: the task's
+min_share: 0.9  # the share of the trial's starts from which the controller must work on its model
 seed: 0
 device: cpu  # where the solver runs
 vary: null  # the plants to test on, such as {mass:[1,1.5,2]}; null: the task's own
 pictures: true  # false saves seconds a run in a large sweep, whose comparison draws its own
 
 auto:  # how alpha=auto chooses
-  vary: null  # what the plant may be, such as {actuator_gain:[0.5,2]}; null: task.plausible, or mild doubts
-  alphas: null  # null: a ladder spaced in log(1 - alpha)
+  vary: null  # what the plant may be, such as {actuator_gain:[0.5,2]}; null: task.plausible, or a mild variation of each
+  alphas: null  # null: values spaced in log(1 - alpha)
   refits: 3  # models fitted to resampled data
   episodes: 100  # on each plausible plant, at most
 

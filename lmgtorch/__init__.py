@@ -1,6 +1,6 @@
 """Robust feedback control of a low-dimensional system whose model is wrong, by linearly solvable Markov games."""
 
-from lmgtorch import dynamics, plants, tabular
+from lmgtorch import dynamics, plants, solvers, tabular
 from lmgtorch.control.controller import Controller
 from lmgtorch.data.collect import collect
 from lmgtorch.data.transitions import Transitions
@@ -13,14 +13,14 @@ from lmgtorch.export.c_files import export_c
 from lmgtorch.export.onnx_file import export_onnx
 from lmgtorch.logs.log import Log
 from lmgtorch.logs.read import read_log
-from lmgtorch.pipeline.choice import choose_alpha
-from lmgtorch.pipeline.learning import learn
 from lmgtorch.runs.stored import load
-from lmgtorch.solver.solve import solve
+from lmgtorch.solvers.solve import solve
 from lmgtorch.space import Angle, Choice, Gaussian, Range, Space
 from lmgtorch.task import Task
+from lmgtorch.tuning.choose_alpha import choose_alpha
+from lmgtorch.tuning.rounds import learn
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "Angle",
@@ -53,5 +53,6 @@ __all__ = [
     "read_log",
     "robustness",
     "solve",
+    "solvers",
     "tabular",
 ]

@@ -1,6 +1,7 @@
 """Checks of the numbers, arrays and functions that users hand in."""
 
 import math
+import re
 from collections.abc import Callable
 from numbers import Integral, Real
 
@@ -8,7 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lmgtorch.errors import InputError
+from lmgtorch.errors import InputError, TooLargeError
+from lmgtorch.hardware import memory_errors_reported
+
+_ABOUT_DTYPES = re.compile(r"dtype|double|float", re.IGNORECASE)
 
 
 def finite(name: str, value: object) -> float:
@@ -67,16 +71,22 @@ def call_checked(name: str, function: Callable[..., object], shape: tuple[int, .
 def call_in_own_precision(name: str, function: Callable[..., object], *inputs: Tensor) -> tuple[Tensor, torch.dtype]:
     """The function's result, and the dtype that it accepts.
 
-    torch refuses `x @ A` for float64 states and a float32 A, which is what `torch.tensor` and `nn.Linear` make.
+    torch refuses `x @ A` for float64 states and a float32 A, which is what `torch.tensor` and `nn.Linear` make. So a
+    call whose error is about dtypes is repeated in float32. No other error is.
     """
     failures: list[Exception] = []
     for dtype in (torch.float64, torch.float32):
         try:
-            # Copies, so that a function that works in place cannot move the caller's states.
-            result = function(*(tensor.to(dtype, copy=True) for tensor in inputs))
+            with memory_errors_reported(name):
+                # Copies, so that a function that works in place cannot move the caller's states.
+                result = function(*(tensor.to(dtype, copy=True) for tensor in inputs))
+        except TooLargeError:
+            raise
         except (RuntimeError, IndexError, TypeError, ValueError, AttributeError) as error:
             failures.append(error)
+            if not _ABOUT_DTYPES.search(str(error)):
+                break
         else:
             return as_tensor(f"the result of {name}", result), dtype
     given = " and ".join(str(tuple(tensor.shape)) for tensor in inputs)
-    raise InputError(f"{name} failed on a batch: tensors of shape {given}: {failures[0]}") from failures[0]
+    raise InputError(f"{name} failed on a batch: tensors of shape {given}: {failures[-1]}") from failures[-1]

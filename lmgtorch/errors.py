@@ -10,7 +10,7 @@ class InputError(LmgError, ValueError):
 
 
 class TooLargeError(InputError):
-    """The problem would not fit in memory. Raised before anything large is allocated."""
+    """The problem does not fit in memory. Where its size is known, this is raised before anything large is allocated."""
 
 
 class SolveError(LmgError, RuntimeError):

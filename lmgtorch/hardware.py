@@ -1,6 +1,9 @@
 """The device that does the work, and how much it can hold."""
 
-from collections.abc import Callable
+import re
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Generic, TypeVar
 
@@ -9,7 +12,13 @@ import torch
 
 from lmgtorch.errors import InputError, TooLargeError
 
-_CONTAINER_LIMITS = (Path("/sys/fs/cgroup/memory.max"), Path("/sys/fs/cgroup/memory/memory.limit_in_bytes"))
+_OWN_CGROUPS, _CGROUP_ROOT = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
+# For cgroups version 2 and version 1: the limit, the usage, and the cached files that the kernel can drop.
+_CGROUP_FILES = {
+    "": ("memory.max", "memory.current", ("active_file", "inactive_file")),
+    "memory": ("memory.limit_in_bytes", "memory.usage_in_bytes", ("total_active_file", "total_inactive_file")),
+}
+_OUT_OF_MEMORY = re.compile(r"can(no|')t allocate memory|out of memory|not enough memory|bad_alloc", re.IGNORECASE)
 CPU = torch.device("cpu")
 
 Constants = TypeVar("Constants")
@@ -30,10 +39,46 @@ def free_bytes(device: torch.device) -> int:
     if device.type == "cuda":
         reusable = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
         return torch.cuda.mem_get_info(device)[0] + reusable
-    # Inside a container psutil reports the host's memory.
-    limits = [path.read_text().strip() for path in _CONTAINER_LIMITS if path.exists()]
-    used = psutil.Process().memory_info().rss
-    return int(min([psutil.virtual_memory().available, *(int(limit) - used for limit in limits if limit.isdigit())]))
+    return max(min([psutil.virtual_memory().available, *_room_in_cgroups(), *_room_under_ulimits()]), 0)
+
+
+def _room_in_cgroups() -> Iterator[int]:
+    """What is left under the limit of each control group that holds this process. psutil reports only the host's."""
+    for line in _OWN_CGROUPS.read_text().splitlines() if _OWN_CGROUPS.exists() else ():
+        _, controllers, path = line.split(":", 2)
+        if controllers not in _CGROUP_FILES:
+            continue
+        limit_file, usage_file, cache_keys = _CGROUP_FILES[controllers]
+        own = Path(path.lstrip("/"))
+        for folder in (_CGROUP_ROOT / controllers / each for each in (own, *own.parents)):
+            with suppress(OSError, ValueError):  # a container shows only some of the groups, and a limit may be "max"
+                limit, usage = (int((folder / name).read_text()) for name in (limit_file, usage_file))
+                statistics = dict(map(str.split, (folder / "memory.stat").read_text().splitlines()))
+                yield limit - usage + sum(int(statistics.get(key, 0)) for key in cache_keys)
+
+
+def _room_under_ulimits() -> Iterator[int]:
+    """What is left under `ulimit -v` and `ulimit -d`, which only Linux enforces."""
+    if sys.platform == "linux":
+        process = psutil.Process()
+        used = process.memory_info()
+        for kind, size in ((psutil.RLIMIT_AS, used.vms), (psutil.RLIMIT_DATA, used.data)):
+            if (limit := process.rlimit(kind)[0]) != psutil.RLIM_INFINITY:
+                yield limit - size
+
+
+@contextmanager
+def memory_errors_reported(what: str) -> Iterator[None]:
+    """Turns a failed allocation into `TooLargeError`. On a CPU, torch reports one as a plain RuntimeError."""
+    try:
+        yield
+    except (MemoryError, RuntimeError) as error:
+        if not (isinstance(error, MemoryError | torch.OutOfMemoryError) or _OUT_OF_MEMORY.search(str(error))):
+            raise
+        raise TooLargeError(
+            f"{what} ran out of memory ({str(error).strip()[:200] or type(error).__name__}); "
+            "free some memory, or use a smaller model or a lower resolution"
+        ) from error
 
 
 def require_memory(needed: int, what: str, advice: str, device: torch.device = CPU) -> None:

@@ -116,11 +116,6 @@ class Space:
     def __repr__(self) -> str:
         return f"Space({', '.join(f'{name}={axis}' for name, axis in zip(self.names, self.axes, strict=True))})"
 
-    @property
-    def is_large(self) -> bool:
-        """Whether it has so many axes that a grid over it must be coarse."""
-        return len(self) > 3
-
     def part(self, indices: Sequence[int]) -> "Space":
         return Space(**{self.names[index]: self.axes[index] for index in indices})
 

@@ -12,10 +12,14 @@ from torch import Tensor
 
 from lmgtorch import checks
 from lmgtorch.errors import InputError
+from lmgtorch.regions import Region
 from lmgtorch.space import Angle, Axis, Choice, Gaussian, Range, Space
 
 Horizon = Literal["average cost", "first exit", "discounted"]
 Function = Callable[[Tensor], Tensor]
+
+# As a share of the ranges. A thin wall may be part of a region that is thick elsewhere, so every move is sampled.
+_THINNEST_WALL = 2**-12
 
 
 class Sensing(NamedTuple):
@@ -163,6 +167,29 @@ class Task(System):
 
     def is_forbidden(self, x: Float[Tensor, "n state"]) -> Bool[Tensor, " n"]:
         return apply_to_rows("forbidden", self.forbidden, self.state.wrap(x)) != 0
+
+    @cached_property
+    def goal_region(self) -> Region:
+        return Region(self.state, self.in_goal)
+
+    @cached_property
+    def forbidden_region(self) -> Region:
+        return Region(self.state, self.is_forbidden)
+
+    def arrives(self, start: Tensor, end: Float[Tensor, "*batch state"]) -> Bool[Tensor, "*batch"]:
+        """Whether each step reaches the goal. A step that is longer than the goal is thick may also pass through it.
+
+        With Gaussian actions only its end counts, because a noisy step does not follow a straight line.
+        """
+        if self.goal is None or not self.bounded:
+            return self.in_goal(end.reshape(-1, end.shape[-1])).reshape(end.shape[:-1])
+        return self.goal_region.is_met(start, end)
+
+    def trespasses(self, start: Tensor, end: Float[Tensor, "*batch state"]) -> Bool[Tensor, "*batch"]:
+        """Whether each step touches a forbidden state anywhere along its way."""
+        if self.forbidden is None:
+            return end.new_zeros(end.shape[:-1], dtype=torch.bool)
+        return self.forbidden_region.is_met(start, end, finest=_THINNEST_WALL)
 
 
 def _rate_of(axis: Axis) -> str | None:

@@ -7,7 +7,7 @@ import torch
 from problems import CARTPOLE, PENDULUM, WEAK_PENDULUM, pendulum_model, weak_pendulum_model
 
 import lmgtorch as lmg
-from lmgtorch.solver import grid_backup
+from lmgtorch.solvers import grid_backup
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
 CHANGES = {

@@ -15,7 +15,7 @@ from scipy.interpolate import RegularGridInterpolator
 from scipy.special import logsumexp
 
 import lmgtorch as lmg
-from lmgtorch.solver import grid_backup, planning, sweeps
+from lmgtorch.solvers import grid_backup, planning, sweeps
 
 CARTS = lmg.Task(
     state=lmg.Space(a=lmg.Range(-1, 1), b=lmg.Range(-1, 1), da=lmg.Range(-2, 2), db=lmg.Range(-2, 2)),
@@ -63,8 +63,8 @@ def plain_values(task, alpha, temperature, lookahead):
 def test_sweeps_reach_what_plain_iteration_does(monkeypatch, horizon, alpha, lookahead):
     monkeypatch.setattr(sweeps, "TOLERANCE", 1e-7)
     monkeypatch.setattr(sweeps, "_COARSEST", 1000)
-    monkeypatch.setattr("lmgtorch.solver.accuracy.LIMIT", math.inf)  # the grid is too coarse to be of use
-    monkeypatch.setattr("lmgtorch.solver.posing.holding_tilt", lambda *_: None)
+    monkeypatch.setattr("lmgtorch.solvers.accuracy.LIMIT", math.inf)  # the grid is too coarse to be of use
+    monkeypatch.setattr("lmgtorch.solvers.posing.holding_tilt", lambda *_: None)
     task = dataclasses.replace(CARTS, **HORIZONS[horizon])
     controller = lmg.solve(task, carts_model, alpha, temperature=0.1, resolution=SMALL, lookahead=lookahead)
     values, average = plain_values(task, alpha, 0.1, lookahead)
@@ -136,8 +136,8 @@ def interrupted(folder, model=carts_model):
 @pytest.fixture
 def sweep_count(monkeypatch):
     monkeypatch.setattr(sweeps, "TOLERANCE", 1e-9)
-    calls, real = [], grid_backup.GridBackup.__call__
-    monkeypatch.setattr(grid_backup.GridBackup, "__call__", lambda *given: calls.append(1) or real(*given))
+    calls, real = [], grid_backup.TabledBackup.__call__
+    monkeypatch.setattr(grid_backup.TabledBackup, "__call__", lambda *given: calls.append(1) or real(*given))
     return calls
 
 
@@ -245,6 +245,6 @@ def test_the_defaults_bring_an_acrobot_to_its_goal(monkeypatch):
         goal=lambda x: x[..., 0].cos() + (x[..., 0] + x[..., 1]).cos() > 1,
     )
     assert task.in_goal(closed_loop(lmg.solve(task, model), model, [3.1, 0, 0, 0], 200)).any()
-    monkeypatch.setattr("lmgtorch.solver.solve.try_in_closed_loop", lambda *_: 0.5)
+    monkeypatch.setattr("lmgtorch.solvers.solve.try_in_closed_loop", lambda *_: 0.5)
     with pytest.raises(lmg.SolveError, match="residual between"):  # so coarse a grid stands only by its results
         lmg.solve(task, model)

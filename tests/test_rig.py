@@ -132,7 +132,7 @@ def test_a_run_from_a_log_without_a_plant_is_called_a_prediction(columns, tmp_pa
     assert metrics["evaluation"][0]["success_rate"]["mean"] == 1
 
     # The stand-in has seen none of the rows that the solved model has.
-    stand_in = lmg.runs.stand_in_file.read_stand_in(tmp_path / "run/stand_in.safetensors", DISK)
+    stand_in = lmg.runs.surrogate_file.read_surrogate(tmp_path / "run/stand_in.safetensors", DISK)
     assert isinstance(stand_in.model, lmg.dynamics.MLP)
     assert len(lmg.Transitions.load(tmp_path / "run/data.npz")) < 2400
     assert stand_in.model.rows_used < 605

@@ -9,9 +9,9 @@ from problems import PENDULUM, LinearQuadratic, leaky_tank, linearised_pendulum,
 from scipy.special import roots_hermitenorm
 
 import lmgtorch as lmg
-from lmgtorch.control.gaussian import GaussianBaseline
-from lmgtorch.solver import backup
-from lmgtorch.solver.gmres import gmres
+from lmgtorch.baselines.gaussian import GaussianBaseline
+from lmgtorch.solvers import backup
+from lmgtorch.solvers.grid.gmres import gmres
 
 TANK = leaky_tank()
 

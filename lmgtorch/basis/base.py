@@ -1,7 +1,7 @@
 """The interface between a representation of v and everything that uses one."""
 
 import math
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, Self
 
@@ -11,6 +11,7 @@ from torch import Tensor
 
 from lmgtorch import checks
 from lmgtorch.errors import InputError
+from lmgtorch.parts import Part
 from lmgtorch.space import Space
 
 LinearMap = Callable[[Tensor], Tensor]
@@ -18,13 +19,12 @@ LinearMap = Callable[[Tensor], Tensor]
 _NUMBERS_PER_CHUNK = 2**21
 
 
-class Basis(ABC):
+class Basis(Part):
     """v(x) as a function of a weight vector. Angles are periodic; past a range's end, v keeps its value at the edge.
 
     A basis holds no large tensor, so making one costs nothing, and it works on the device of the weights.
     """
 
-    name: ClassVar[str]
     fewest_nodes: ClassVar[int] = 4
     target_error: ClassVar[float] = 0.03
     """The default resolution is raised until the measured error is below this."""
@@ -61,7 +61,7 @@ class Basis(ABC):
     def scaled(self, factor: float) -> Self:
         """The same basis with this many times the nodes along each axis."""
         counts = [max(self.fewest_nodes, round(count * factor)) for count in self.resolution]
-        return type(self)(self.space, **{**self.arguments(), "resolution": counts})
+        return type(self)(**{**self.arguments(), "resolution": counts})
 
     @property
     def node_counts(self) -> tuple[int, ...]:
@@ -96,8 +96,7 @@ class Basis(ABC):
         """∇v at the nearest state inside the space, so that control does not drop to zero past an edge."""
 
     def arguments(self) -> dict[str, Any]:
-        """What rebuilds this basis, given its space."""
-        return {"resolution": list(self.resolution)}
+        return {"space": self.space, "resolution": list(self.resolution)}
 
     def __str__(self) -> str:
         return f"{' x '.join(map(str, self.resolution))} {self.name}"

@@ -46,10 +46,12 @@ class GridBasis(Basis):
     @classmethod
     def default_resolutions(cls, space: Space) -> list[tuple[int, ...]]:
         first = cls.default_cells[min(len(space), len(cls.default_cells)) - 1]
-        # On the coarse grids of many dimensions an angle, which cannot be narrowed as a range can, gets more.
-        shares = [1.5 if isinstance(axis, Angle) and space.is_large else 1 for axis in space.axes]
-        ladder = [_with_even_cells(space, [first * factor * share for share in shares]) for factor in (1, 1.5, 2, 3, 4)]
-        return ladder[:1] + [counts for counts in ladder[1:] if math.prod(counts) <= cls.most_default_nodes]
+        # Grids over many axes are coarse. An angle gets more cells there, since it cannot be narrowed as a range can.
+        shares = [1.5 if isinstance(axis, Angle) and len(space) > 3 else 1 for axis in space.axes]
+        choices = [
+            _with_even_cells(space, [first * factor * share for share in shares]) for factor in (1, 1.5, 2, 3, 4)
+        ]
+        return choices[:1] + [counts for counts in choices[1:] if math.prod(counts) <= cls.most_default_nodes]
 
     def halved(self) -> Self:
         counts = _with_even_cells(self.space, [cells / 2 + 0.5 for cells in self._cells])

@@ -18,10 +18,10 @@ import lmgtorch
 from lmgtorch import checks
 from lmgtorch.cli.messages import print_error
 from lmgtorch.cli.own_configs import own_folders, require_none_hidden
+from lmgtorch.config.settings import Settings
 from lmgtorch.errors import InputError, LmgError
 from lmgtorch.pipeline.kinds import applicable
 from lmgtorch.pipeline.results import Ending
-from lmgtorch.pipeline.settings import Settings
 from lmgtorch.report.progress import Progress
 from lmgtorch.runs.folder import REPORT, STAGING, Kind, OutputFolder
 

@@ -3,82 +3,51 @@
 import math
 import os
 from collections.abc import Mapping
-from functools import partial
-from typing import Any, NamedTuple, overload
+from pathlib import Path
+from typing import Any, overload
 
 import numpy as np
 import torch
-from jaxtyping import Float
 from numpy.typing import ArrayLike, NDArray
 from torch import Tensor, nn
 
 from lmgtorch import checks
-from lmgtorch.basis.base import Basis
-from lmgtorch.control.baseline import Baseline
-from lmgtorch.control.estimator import Estimator, Feedback, model_rate_change, smoothing_for
-from lmgtorch.dynamics.frozen import FrozenModel
+from lmgtorch.control.contents import Contents
+from lmgtorch.control.feedback import Feedback
+from lmgtorch.control.file import write_contents
 from lmgtorch.errors import InputError, SolveError
-from lmgtorch.game import Game
-from lmgtorch.plants.translation import Translation
-from lmgtorch.task import Function, Horizon, System
+from lmgtorch.task import Function
 
 Array = NDArray[np.float64]
 
 _FEW = 8  # numbers, which Python checks sooner than torch
 
 
-class Diagnostics(NamedTuple):
-    """How the solve went."""
-
-    horizon: Horizon
-    steps: int
-    residual: float
-    """Between the collocation states, as a fraction of the largest one-step cost."""
-    cut_at: int | None = None
-    """The horizon in steps that was used in place of an endless one, if some states have no way back."""
-    reaches_goal: float | None = None
-    """With limits and a goal, the share of scattered states from which the controller gets there on its model."""
-
-
 class Controller(nn.Module):
-    """Maps states (..., state) to actions (..., action).
+    """A policy with its estimator and its limits. It maps states (..., state) to actions (..., action).
 
     A tensor gives a tensor of its own dtype and device. Anything else gives a float64 NumPy array.
     """
 
-    weights: Tensor
-    goal_nodes: Tensor
-    """Which nodes lie in the goal, where the basis itself does not tell; otherwise empty."""
+    precision: Tensor
 
-    def __init__(
-        self,
-        system: System,
-        game: Game,
-        model: FrozenModel,
-        basis: Basis,
-        baseline: Baseline,
-        weights: Tensor,
-        goal_nodes: Tensor,
-        average_cost: float,
-        diagnostics: Diagnostics,
-    ) -> None:
+    def __init__(self, contents: Contents) -> None:
         super().__init__()
-        self.system, self.state, self.action = system, system.state, system.action
-        self.game, self.model, self.basis, self.baseline = game, model, basis, baseline
-        self.register_buffer("weights", weights)
-        self.register_buffer("goal_nodes", goal_nodes)
-        self.translation: Translation | None = None
+        self.system, self.state, self.action = contents.system, contents.system.state, contents.system.action
+        self.game, self.model, self.value_function = contents.game, contents.model, contents.value_function
+        self.policy, self.estimator = contents.policy, contents.estimator
+        self.translation = contents.translation
         """How an environment's observations and actions relate to the task's, for `act`."""
-        self.smoothing = [0.0] * len(system.sensing.rates)
-        """For each rate, the share of an error that its estimator keeps from one step to the next."""
-        self.average_cost = average_cost
+        self.average_cost = contents.average_cost
         """ρ, the game's cost for one step. It is 0 with a goal or a discount."""
-        self.diagnostics = diagnostics
-        self._rows_at_once = basis.chunk_size // baseline.successor_count + 1
+        self.diagnostics = contents.diagnostics
+        # An empty buffer that has the dtype and the device in which the controller computes.
+        held = next(tensor for tensor in self.value_function.state_dict().values() if tensor.is_floating_point())
+        self.register_buffer("precision", held.new_empty(0), persistent=False)
 
     def forward(self, x: Tensor | ArrayLike) -> Tensor | Array:
         """The action, within its limits."""
-        return self._apply_to(x, self.unchecked_action, self.action.confine)
+        return self._apply_to(x, self.policy.forward, self.action.confine)
 
     def act(self, observation: ArrayLike) -> Any:
         """For a controller trained on a Gymnasium task: from its observation to what its `step` takes."""
@@ -88,27 +57,23 @@ class Controller(nn.Module):
 
     def start(self) -> Feedback:
         """For a rig: a function from sensor readings to the action, called once every dt. It estimates the rates."""
-        return Feedback(self, Estimator(self.system, self.rate_change, self.smoothing))
+        return Feedback(self, self.estimator.start())
 
     def expect_noise(self, noise: Mapping[str, float]) -> None:
         """Set the estimator's smoothing from the standard deviation of each position's readings."""
-        self.smoothing = smoothing_for(self.system, self.rate_change, noise)
-
-    def rate_change(self, x: Float[Tensor, "n state"], u: Float[Tensor, "n action"]) -> Float[Tensor, "n rate"]:
-        """What the model adds to each rate in one step."""
-        return model_rate_change(self.system, self.model, x.to(self.weights), u.to(self.weights)).to(x)
-
-    def unchecked_action(self, x: Float[Tensor, "n state"]) -> Float[Tensor, "n action"]:
-        """`forward` for a batch that already has the controller's dtype and device. NaN passes through."""
-        return self.baseline.control(self.model, self.game, self.basis, self.weights, x)
+        self.estimator.expect_noise(noise)
 
     @overload
     def value(self, x: Tensor) -> Tensor: ...
     @overload
     def value(self, x: ArrayLike) -> Array: ...
     def value(self, x: Tensor | ArrayLike) -> Tensor | Array:
-        """v(x), of shape (...). With an average cost, its lowest value at a node is 0."""
+        """v(x), of shape (...). With an average cost it is fixed up to a constant, and is about 0 at the target."""
         return self._apply_to(x, self._value)
+
+    def relative_value(self, x: Tensor) -> Tensor:
+        """v without the part that a constant in the cost adds, as a solver takes it for a first guess."""
+        return torch.as_tensor(self._apply_to(x, self.value_function.forward))
 
     def desirability(self, x: Tensor | ArrayLike) -> Tensor | Array:
         """z(x) = exp((α−1)·v(x)/λ). It underflows to 0 far from the target; `value` does not."""
@@ -116,31 +81,17 @@ class Controller(nn.Module):
 
     def disturbance(self, x: Tensor | ArrayLike) -> Tensor | Array:
         """What the game's adversary adds to the action (Eq. 9), in the action's units."""
-        return self._apply_to(x, partial(self.baseline.disturbance, self.model, self.game, self.basis, self.weights))
-
-    def cheapest_state(self) -> Float[Tensor, " state"]:
-        """The node with the lowest v."""
-        basis, rows = self.basis, torch.arange(self.basis.node_count, device=self.weights.device)
-        nodes = partial(self.state.grid_rows, basis.node_counts)
-        values = self.weights.new_empty(len(rows))
-        for part in rows.split(basis.chunk_size):
-            values[part] = self._value(nodes(part).to(values))
-        return nodes(values.argmin()[None])[0]
+        return self._apply_to(x, self.policy.disturbance)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a file for `lmg.load`. One that is already there is replaced only by a complete new one."""
-        from lmgtorch.control.file import write_controller  # noqa: PLC0415  (that module builds Controllers)
-
-        write_controller(self, path)
+        write_contents(Contents(*(getattr(self, name) for name in Contents._fields)), Path(path).expanduser())
 
     def extra_repr(self) -> str:
-        return f"alpha={self.game.alpha:g}, temperature={self.game.temperature:g}, basis={self.basis}"
+        return f"alpha={self.game.alpha:g}, temperature={self.game.temperature:g}"
 
     def _value(self, x: Tensor) -> Tensor:
-        value = self.basis.value(self.weights, x)
-        if not len(self.goal_nodes):
-            return value
-        return value.masked_fill(self.goal_nodes[self.state.nearest_node(self.basis.node_counts, x)], 0)
+        return self.value_function.forward(x) + self.value_function.offset
 
     def _apply_to(
         self, states: Tensor | ArrayLike, function: Function, limit: Function | None = None
@@ -153,7 +104,7 @@ class Controller(nn.Module):
             raise InputError("the state holds a non-finite number, so no action can be given for it")
         # Inference mode takes a fifth off a control step.
         with torch.inference_mode(not x.requires_grad):
-            batch, rows = x.reshape(-1, x.shape[-1]).to(self.weights), self._rows_at_once
+            batch, rows = x.reshape(-1, x.shape[-1]).to(self.precision), self.policy.rows_at_once
             result = function(batch) if batch.shape[0] <= rows else torch.cat(list(map(function, batch.split(rows))))
             result = result.to(x.device, x.dtype if x.is_floating_point() else None)
             if not _all_finite(result):

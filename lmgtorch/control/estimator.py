@@ -9,17 +9,17 @@ difference, advanced half a step by the model, so a wrong model cannot build up 
 """
 
 import math
+from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Protocol
 
 import torch
-from jaxtyping import Bool, Float
-from numpy.typing import ArrayLike
-from torch import Tensor
+from jaxtyping import Float
+from torch import Tensor, nn
 
-from lmgtorch import checks
-from lmgtorch.dynamics.frozen import Model
+from lmgtorch.dynamics.frozen import FrozenModel
 from lmgtorch.errors import InputError
+from lmgtorch.parts import Part
 from lmgtorch.task import System
 
 RateChange = Callable[[Tensor, Tensor], Tensor]
@@ -29,7 +29,27 @@ RateChange = Callable[[Tensor, Tensor], Tensor]
 _MODEL_ERROR = 0.2
 
 
-class Estimator:
+class Filter(Protocol):
+    """An estimator's memory during one run of a batch of rigs."""
+
+    state: Tensor
+
+    def update(self, readings: Tensor, action: Tensor) -> Float[Tensor, "n state"]:
+        """The state now. `action` is what was applied since the last readings."""
+
+
+class Estimator(nn.Module, Part):
+    """Turns past readings and actions into the state that a policy takes."""
+
+    @abstractmethod
+    def start(self) -> Filter: ...
+
+    @abstractmethod
+    def expect_noise(self, noise: Mapping[str, float]) -> None:
+        """Tune the estimator for the given standard deviation of each reading."""
+
+
+class RateFilter:
     """Follows a batch of rigs. Rates start at 0, and are exact again after the second reading."""
 
     def __init__(self, system: System, rate_change: RateChange, smoothing: Sequence[float]) -> None:
@@ -41,7 +61,6 @@ class Estimator:
     def update(
         self, readings: Float[Tensor, "n measured"], action: Float[Tensor, "n action"]
     ) -> Float[Tensor, "n state"]:
-        """The state now. `action` is what was applied since the last readings."""
         space, dt, (measured, rates, positions) = self.system.state, self.system.dt, self.system.sensing
         state = readings.clone()
         if rates:
@@ -59,80 +78,40 @@ class Estimator:
         return self.state
 
 
-class Policy(Protocol):
-    """A controller, or an export of one."""
+class RateEstimator(Estimator):
+    """Estimates the rates that no sensor reads. With none of those, the state is the readings.
 
-    @property
-    def system(self) -> System: ...
+    Args:
+        smoothing: For each rate, the share of an error that the filter keeps from one step to the next.
+    """
 
-    def __call__(self, x: Tensor, /) -> Any: ...
+    name = "rates"
 
-    def start(self) -> "Feedback": ...
+    def __init__(self, system: System, model: FrozenModel, smoothing: Sequence[float] | None = None) -> None:
+        super().__init__()
+        self.system, self.model, rates = system, model, system.sensing.rates
+        self.smoothing = [float(share) for share, _ in zip(smoothing or [0] * len(rates), rates, strict=True)]
 
+    def start(self) -> RateFilter:
+        return RateFilter(self.system, self.rate_change, self.smoothing)
 
-class Feedback:
-    """A controller with its estimator, for one run of a rig. Call it once every dt."""
+    def rate_change(self, x: Float[Tensor, "n state"], u: Float[Tensor, "n action"]) -> Float[Tensor, "n rate"]:
+        """What the model adds to each rate in one step. Past the ranges, it is what it is at their edge."""
+        inside = self.system.state.confine(x).to(self.model.precision.device)
+        return (self.model(inside, u.to(inside)) - inside)[:, self.system.sensing.rates].to(x)
 
-    def __init__(self, policy: Policy, estimator: Estimator) -> None:
-        self._policy, self.estimator, self._system = policy, estimator, policy.system
-        self._action = torch.empty(0, len(policy.system.action), dtype=torch.float64)
+    def expect_noise(self, noise: Mapping[str, float]) -> None:
+        """Kalata's tracking index, (1 − s)²/s, is the step's unmodelled motion over the sensor's noise."""
+        system = self.system
+        system.measured.indices("the noise", noise)
+        deviations = system.state.vector("the noise", noise, others=0)[system.sensing.positions]
+        if (deviations < 0).any():
+            raise InputError(f"the noise is a standard deviation, and cannot be negative: {dict(noise)}")
+        x = system.state.scatter(1024)
+        change = self.rate_change(x, system.random_actions(len(x), torch.Generator().manual_seed(0)))
+        missed = _MODEL_ERROR * change.square().mean(0).sqrt() * system.dt
+        indices = (missed / deviations).nan_to_num(math.inf, math.inf).clamp(min=0.01).tolist()
+        self.smoothing = [2 / (2 + index + math.sqrt(index * (index + 4))) for index in indices]
 
-    def __call__(self, readings: Tensor | ArrayLike, applied: Tensor | ArrayLike | None = None) -> Any:
-        """The action for readings of shape (..., measured): the state without its rates. NumPy in, NumPy out.
-
-        Args:
-            applied: What the actuator really did since the last call, if that was not the action returned.
-        """
-        given = _rows("the readings", readings, self._system.measured.names)
-        batch = given.reshape(-1, given.shape[-1])
-        if len(self._action) not in (0, len(batch)):
-            raise InputError(f"this feedback follows {len(self._action)} rigs, not {len(batch)}; start() another")
-        if applied is not None:
-            actions = _rows("the applied action", applied, self._system.action.names)
-            if actions.shape[:-1] != given.shape[:-1]:
-                raise InputError(f"applied has shape {tuple(actions.shape)}, but the readings {tuple(given.shape)}")
-            self._action = actions.reshape(len(batch), -1)
-        action = self.advance(batch).reshape(*given.shape[:-1], -1).clone()
-        if not isinstance(readings, Tensor):
-            return action.numpy()
-        return self._system.action.confine(
-            action.to(readings.device, readings.dtype if readings.is_floating_point() else None)
-        )
-
-    def advance(
-        self, readings: Float[Tensor, "n measured"], running: Bool[Tensor, " n"] | None = None
-    ) -> Float[Tensor, "n action"]:
-        """`__call__` for a checked batch. Rigs that are not running get 0."""
-        state = self.estimator.update(readings, self._action)
-        rows = torch.arange(len(state)) if running is None else running.nonzero().flatten()
-        actions = self._policy(state.index_select(0, rows))
-        self._action = state.new_zeros(len(state), len(self._system.action)).index_copy_(0, rows, actions)
-        return self._action
-
-
-def model_rate_change(system: System, model: Model, x: Tensor, u: Tensor) -> Float[Tensor, "n rate"]:
-    """Past the ranges, where a learned model is wild, it is what it is at their edge."""
-    inside = system.state.confine(x)
-    return (model(inside, u) - inside)[:, system.sensing.rates]
-
-
-def smoothing_for(system: System, rate_change: RateChange, noise: Mapping[str, float]) -> list[float]:
-    """Kalata's tracking index, (1 − s)²/s, is the step's unmodelled motion over the sensor's noise."""
-    system.measured.indices("the noise", noise)
-    deviations = system.state.vector("the noise", noise, others=0)[system.sensing.positions]
-    if (deviations < 0).any():
-        raise InputError(f"the noise is a standard deviation, and cannot be negative: {dict(noise)}")
-    x = system.state.scatter(1024)
-    change = rate_change(x, system.random_actions(len(x), torch.Generator().manual_seed(0)))
-    missed = _MODEL_ERROR * change.square().mean(0).sqrt() * system.dt
-    indices = (missed / deviations).nan_to_num(math.inf, math.inf).clamp(min=0.01).tolist()
-    return [2 / (2 + index + math.sqrt(index * (index + 4))) for index in indices]
-
-
-def _rows(what: str, values: Tensor | ArrayLike, names: Sequence[str]) -> Tensor:
-    rows = checks.as_tensor(what, values).detach().to("cpu", torch.float64, copy=True)
-    if rows.shape[-1:] != (len(names),):
-        raise InputError(f"{what} must have shape (..., {len(names)}) for {', '.join(names)}, not {tuple(rows.shape)}")
-    if not rows.isfinite().all():
-        raise InputError(f"{what} must be finite, or no action can be given")
-    return rows
+    def arguments(self) -> dict[str, Any]:
+        return {"system": self.system, "model": self.model, "smoothing": self.smoothing}

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from jaxtyping import Int
+from jaxtyping import Float, Int
 from numpy.typing import ArrayLike
 from torch import Tensor
 
@@ -19,6 +19,7 @@ from lmgtorch.storage import write_atomically
 _TABLES = ("state", "action", "next_state")
 FOLDS = 5
 _BLOCKS_PER_FOLD = 10
+_FEWEST_EPISODES, _ENOUGH_STARTS = 5, 100
 
 
 class Transitions:
@@ -60,6 +61,12 @@ class Transitions:
             first += len(labels)
         state, action, next_state = (torch.cat([getattr(part, name) for part in parts]) for name in _TABLES)
         return cls(state, action, next_state, torch.cat(episodes))
+
+    def typical_starts(self) -> Float[Tensor, "n state"]:
+        """At most about a hundred of the states at which episodes began, or of all states if the episodes are few."""
+        lengths = self.episode.unique_consecutive(return_counts=True)[1]
+        x = self.state[lengths.cumsum(0) - lengths] if len(lengths) >= _FEWEST_EPISODES else self.state
+        return x[:: len(x) // _ENOUGH_STARTS + 1].clone()
 
     def folds(self) -> Int[Tensor, " n"]:
         """Each row's fold for validation. Folds are made of blocks, since neighbouring rows resemble each other."""

@@ -8,7 +8,7 @@ import torch
 from jaxtyping import Bool, Float
 from torch import Tensor
 
-from lmgtorch.control.estimator import Feedback, Policy
+from lmgtorch.control.feedback import Feedback, Runnable
 from lmgtorch.evaluation.trial import Trial
 from lmgtorch.plants.base import Plant
 from lmgtorch.plants.side_by_side import SideBySide
@@ -42,7 +42,7 @@ class Episodes(NamedTuple):
 
 
 @torch.no_grad()
-def run_episodes(controller: Policy, task: Task, plants: Sequence[Plant], trial: Trial, seed: int) -> list[Episodes]:
+def run_episodes(controller: Runnable, task: Task, plants: Sequence[Plant], trial: Trial, seed: int) -> list[Episodes]:
     """The trial on each plant, all in one batch."""
     plant = SideBySide(plants)
     batch = _Batch(task, trial, plant.reset(len(plants) * trial.episodes, seed, trial.starts(task.state, seed)))
@@ -76,7 +76,7 @@ class _Batch:
         self._tail: deque[Tensor] = deque(maxlen=min(trial.hold or max(trial.steps // 10, 1), _LONGEST_TAIL))
         self._traced_states: list[Tensor] = []
         self._traced_actions: list[Tensor] = []
-        self._observe(None)
+        self._observe(self._x, None)
 
     def by_plant(self) -> list[Episodes]:
         count = self._trial.episodes
@@ -131,18 +131,20 @@ class _Batch:
             self.returns = reward.masked_fill(~running, 0) + (0 if self.returns is None else self.returns)
         self._steps, self._failed, self.running = self._steps + running, self._failed | lost, running & ~lost
         self._x = torch.where(self.running[:, None], task.state.wrap(reached), x)
-        self._observe(ended)
+        self._observe(x, ended)
 
-    def _observe(self, ended: Tensor | None) -> None:
+    def _observe(self, before: Tensor, ended: Tensor | None) -> None:
         running, rows = self.running, self.running.nonzero().flatten()
-        x = self._x.index_select(0, rows)
+        x, before = self._x.index_select(0, rows), before.index_select(0, rows)
         self._tail.append(self._x)
         self._traced_states.append(self._traced(self._x))
         if self._task.forbidden is not None:
-            self.trespassed[rows] |= self._task.is_forbidden(x)
+            self.trespassed[rows] |= self._task.trespasses(before, x)
         if self._trial.within is not None:
             self._failed[rows] |= apply_to_rows("the trial's within", self._trial.within, x) == 0
-        self._steps_there.index_copy_(0, rows, (self._steps_there.index_select(0, rows) + 1) * self._is_there(x))
+        may_pass_through = self._ends_on_arrival and self._trial.success is None
+        is_there = self._task.arrives(before, x) if may_pass_through else self._is_there(x)
+        self._steps_there.index_copy_(0, rows, (self._steps_there.index_select(0, rows) + 1) * is_there)
         if self._ends_on_arrival:
             running = running & (self._steps_there == 0)
         self.running = running if ended is None else running & ~ended

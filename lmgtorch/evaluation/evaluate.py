@@ -4,8 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from lmgtorch import seeds
-from lmgtorch.control.estimator import Policy
+from lmgtorch.control.feedback import Runnable
 from lmgtorch.errors import InputError
 from lmgtorch.evaluation.episodes import Episodes, Trajectory, run_episodes
 from lmgtorch.evaluation.intervals import Estimate, mean_of, rate_of
@@ -62,7 +61,7 @@ class Outcome:
 
 
 def evaluate(
-    controller: Policy,
+    controller: Runnable,
     task: Task,
     plant: Plant,
     trial: Trial,
@@ -80,12 +79,12 @@ def evaluate(
     return evaluate_on(controller, task, variations_of(plant, combinations(vary)), trial, seed, callback)
 
 
-def with_imperfections(plant: Plant, task: Task, controller: Policy) -> Imperfect:
+def with_imperfections(plant: Plant, task: Task, controller: Runnable) -> Imperfect:
     return Imperfect(plant, task.system, getattr(controller, "disturbance", None))
 
 
 def evaluate_on(
-    controller: Policy,
+    controller: Runnable,
     task: Task,
     variations: Sequence[Variation],
     trial: Trial,
@@ -94,7 +93,7 @@ def evaluate_on(
 ) -> list[Outcome]:
     if controller.system != task.system:
         raise InputError(f"the controller was solved for {controller.system}, not for the task's {task.system}")
-    outcomes, seed = [], seeds.stream(seed, "evaluation") if trial.seed is None else trial.seed
+    outcomes, seed = [], trial.evaluation_seed(seed)
     at_once = max(_MOST_EPISODES_AT_ONCE // trial.episodes, 1)
     for first in range(0, len(variations), at_once):
         batch = variations[first : first + at_once]

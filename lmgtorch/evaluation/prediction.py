@@ -1,7 +1,5 @@
 """How well a model and the estimator predict a log's readings, from its past alone."""
 
-from collections.abc import Sequence
-from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -9,11 +7,10 @@ from jaxtyping import Float
 from torch import Tensor
 
 from lmgtorch.control.controller import Controller
-from lmgtorch.control.estimator import Estimator, model_rate_change
+from lmgtorch.control.estimator import Estimator
 from lmgtorch.dynamics.frozen import Model
 from lmgtorch.errors import InputError
 from lmgtorch.logs.log import Log
-from lmgtorch.task import System
 
 HORIZON = 20
 # A long stretch is cut into pieces that run side by side. The estimator starts afresh in each.
@@ -44,13 +41,13 @@ def predict(controller: Controller, log: Log, horizon: int = HORIZON) -> Predict
     """Run the controller's model and estimator along a log, best one that the model was not fitted to."""
     if controller.system != log.system:
         raise InputError(f"the controller was solved for {controller.system}, not for the log's {log.system}")
-    return predict_with(controller.model, controller.smoothing, log, horizon)
+    return predict_with(controller.model, controller.estimator, log, horizon)
 
 
 @torch.no_grad()
-def predict_with(model: Model, smoothing: Sequence[float], log: Log, horizon: int) -> Prediction:
+def predict_with(model: Model, estimator: Estimator, log: Log, horizon: int) -> Prediction:
     system = log.system
-    rows, x = _estimates(system, model, smoothing, log)
+    rows, x = _estimates(estimator, log)
     if not len(rows):
         raise InputError("too little data: no stretch of the held-out log is long enough to predict")
     ahead = rows[:, None] + torch.arange(horizon + 1)
@@ -73,7 +70,7 @@ def predict_with(model: Model, smoothing: Sequence[float], log: Log, horizon: in
     )
 
 
-def _estimates(system: System, model: Model, smoothing: Sequence[float], log: Log) -> tuple[Tensor, Tensor]:
+def _estimates(estimator: Estimator, log: Log) -> tuple[Tensor, Tensor]:
     """The rows that have both a settled estimate and a next row, and those estimates."""
     lengths = log.stretch.unique_consecutive(return_counts=True)[1]
     within = torch.arange(len(log)) - (lengths.cumsum(0) - lengths).repeat_interleave(lengths)
@@ -82,12 +79,12 @@ def _estimates(system: System, model: Model, smoothing: Sequence[float], log: Lo
     thinned = slice(None, None, len(log) // _MOST_ROWS + 1)
     firsts, sizes = firsts[thinned], sizes[thinned]
 
-    estimator = Estimator(system, partial(model_rate_change, system, model), smoothing)
-    rows, states = [firsts[:0]], [estimator.state]
+    running = estimator.start()
+    rows, states = [firsts[:0]], [running.state]
     for step in range(int(sizes.max()) - 1 if len(sizes) else 0):
         at = firsts + (sizes - 1).clamp(max=step)
-        state = estimator.update(log.readings[at], log.actions[at - 1])
-        if step or not system.sensing.rates:
+        state = running.update(log.readings[at], log.actions[at - 1])
+        if step or not log.system.sensing.rates:
             rows.append(at[step < sizes - 1])
             states.append(state[step < sizes - 1])
     in_order = torch.cat(rows).sort()

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
-from lmgtorch.control.estimator import Policy
+from lmgtorch.control.feedback import Runnable
 from lmgtorch.errors import InputError
 from lmgtorch.evaluation.evaluate import Outcome, evaluate_on, with_imperfections
 from lmgtorch.evaluation.scores import Scores
@@ -39,7 +39,7 @@ class Tolerance(NamedTuple):
 
 
 def robustness(
-    controller: Policy,
+    controller: Runnable,
     task: Task,
     plant: Plant,
     trial: Trial,

@@ -57,6 +57,9 @@ class Trial:
         trial.episodes = min(self.episodes, episodes)
         return trial
 
+    def evaluation_seed(self, seed: int) -> int:
+        return seeds.stream(seed, "evaluation") if self.seed is None else self.seed
+
     def starts(self, space: Space, seed: int) -> Float[Tensor, "episodes state"] | None:
         if self.start is None:
             return None

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import torch
 
+from lmgtorch.basis.multilinear import Multilinear
 from lmgtorch.control.controller import Controller
 from lmgtorch.errors import ExportError, FileError
 from lmgtorch.evaluation.evaluate import Outcome, evaluate
@@ -15,7 +16,8 @@ from lmgtorch.evaluation.intervals import Estimate
 from lmgtorch.evaluation.scores import label_of_metric
 from lmgtorch.evaluation.trial import Trial
 from lmgtorch.export.c_source import render
-from lmgtorch.export.table import TableController, scaled
+from lmgtorch.export.portable import PortableController
+from lmgtorch.export.table import scaled
 from lmgtorch.plants.base import Plant
 from lmgtorch.storage import write_atomically
 from lmgtorch.task import Task
@@ -30,8 +32,9 @@ _STEADY_STATE_ALLOWANCE = 0.001  # of the axis's range
 
 class CExport(NamedTuple):
     resolution: tuple[int, ...]
+    """Of the table of actions. It is empty for the local law alone, which needs none."""
     bytes: int
-    """Of the tables, which are constant and can stay in flash."""
+    """Of the constants, which can stay in flash."""
     action_error: dict[str, float]
     """The RMS difference from the controller, at the states that the table's first episodes visited."""
     controller: Outcome
@@ -57,18 +60,19 @@ def export_c(
         ExportError: The table does clearly worse than the controller in the trial. Nothing is written.
     """
     (expected,) = evaluate(controller, task, plant, trial, seed=seed)
-    first, *finer = (scaled(task.state, controller.basis.node_counts, factor) for factor in _FACTORS)
-    ladder = [first, *(counts for counts in finer if math.prod(counts) <= _MOST_DEFAULT_NODES)]
-    for counts in ladder if resolution is None else [resolution]:
-        table = TableController(controller, counts)
+    solved = controller.value_function.resolution or Multilinear.default_resolutions(task.state)[0]
+    first, *finer = (scaled(task.state, solved, factor) for factor in _FACTORS)
+    defaults = [first, *(counts for counts in finer if math.prod(counts) <= _MOST_DEFAULT_NODES)]
+    for counts in defaults if resolution is None else [resolution]:
+        table = PortableController(controller, counts)
         (outcome,) = evaluate(table, task, plant, trial, seed=seed)
-        if (shortfall := _shortfall(task, expected, outcome)) is None:
+        if (shortfall := _shortfall(task, expected, outcome)) is None or table.table is None:
             break
-    else:
-        raise ExportError(
-            f"no C files were written: with a table of {' x '.join(map(str, table.actions.basis.resolution))} nodes, "
-            f"{shortfall}. Raise table_resolution or the temperature, or narrow the ranges"
-        )
+    if shortfall is not None:
+        form, advice = "the model linearised in the estimator", "Measure the rates, or use export=[onnx]"
+        if table.table is not None:
+            form, advice = table.table.description, "Raise table_resolution or the temperature, or narrow the ranges"
+        raise ExportError(f"no C files were written: with {form}, {shortfall}. {advice}")
     destination = Path(folder).expanduser()
     try:
         destination.mkdir(parents=True, exist_ok=True)
@@ -79,7 +83,7 @@ def export_c(
     visited = torch.cat([trajectory.states for trajectory in outcome.trajectories])
     errors = (table(visited) - controller(visited)).square().mean(0).sqrt().tolist()
     return CExport(
-        table.actions.basis.resolution,
+        table.resolution,
         table.bytes,
         dict(zip(task.action.names, errors, strict=True)),
         expected,

@@ -1,4 +1,4 @@
-"""Write a table controller as C99."""
+"""Write a portable controller as C99. Each kind of policy has a template of its own name, in `templates/`."""
 
 import math
 import textwrap
@@ -9,36 +9,29 @@ from urllib.parse import quote
 import jinja2
 import numpy as np
 import torch
+from torch import Tensor
 
-from lmgtorch.export.table import Table, TableController
+from lmgtorch.export.portable import PortableController
+from lmgtorch.export.table import Table
 from lmgtorch.space import Angle
 
 HEADER, SOURCE = "controller.h", "controller.c"
 
 
-def render(controller: TableController) -> dict[str, str]:
+def render(controller: PortableController) -> dict[str, str]:
     """Each file's name and text."""
     environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("lmgtorch.export", "."),
+        loader=jinja2.PackageLoader("lmgtorch.export"),
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    environment.filters.update(float=_float, floats=_floats, names=_names)
+    environment.filters.update(float=_float, floats=_floats, names=_names, described=_describe)
     system = controller.system
     low, high, _ = system.action.bounds(torch.zeros((), dtype=torch.float32))
-    context = {
-        "system": system,
-        "smoothing": controller.smoothing,
-        "limits": (low.tolist(), high.tolist()),
-        "choices": {index: values.tolist() for index, values in controller.choices.items()},
-        "tables": {
-            name: _describe(table)
-            for name, table in (("action", controller.actions), ("rate", controller.rate_changes))
-            if table is not None
-        },
-    }
+    idle = system.nearest_action(torch.zeros(1, len(system.action)))[0]
+    context = {"system": system, "controller": controller, "lowest": low, "highest": high, "idle": idle}
     return {name: environment.get_template(f"{name}.jinja").render(context) for name in (HEADER, SOURCE)}
 
 
@@ -71,8 +64,10 @@ def _float(value: float) -> str:
     return f"{np.float32(value)!s}f"
 
 
-def _floats(values: Iterable[float]) -> str:
-    return f"{{{', '.join(map(_float, values))}}}"
+def _floats(values: Tensor | Iterable[float]) -> str:
+    """An initialiser. A matrix is written row by row."""
+    listed = values.flatten().tolist() if isinstance(values, Tensor) else values
+    return f"{{{', '.join(map(_float, listed))}}}"
 
 
 def _names(names: Iterable[str]) -> str:

@@ -16,6 +16,7 @@ from torch import Tensor, nn
 
 from lmgtorch.control.controller import Controller
 from lmgtorch.errors import ExportError, InputError
+from lmgtorch.policies.base import Policy
 from lmgtorch.storage import write_atomically
 
 _PROBES = 1000
@@ -35,15 +36,22 @@ class _Graph(nn.Module):
         super().__init__()
         self.controller = copy.deepcopy(controller).to("cpu", torch.float32)
         try:  # this also fills the caches of constants, which must not be filled while tracing
-            self(example)
+            self._try_every_part(example)
         except RuntimeError:  # the model holds float64 tensors that are not its module's
-            self.controller.model = copy.deepcopy(controller.model).cpu()
-            self(example)
+            original = copy.deepcopy(controller.model).cpu()
+            self.controller.model.inner, self.controller.model.precision = original.inner, original.precision
+            self._try_every_part(example)
+
+    def _try_every_part(self, example: Tensor) -> None:
+        for part in self.controller.policy.modules():
+            if isinstance(part, Policy):
+                part(example)
+        self(example)
 
     def forward(self, state: Tensor) -> Tensor:
         # A graph cannot raise, so a state that is not finite gives NaN, and never a plausible action.
         usable = state.isfinite().all(-1, keepdim=True)
-        action = self.controller.unchecked_action(torch.where(usable, state, 0.0))
+        action = self.controller.policy(torch.where(usable, state, 0.0))
         return torch.where(usable & ~action.isnan(), self.controller.action.confine(action), torch.nan)
 
 

@@ -6,12 +6,12 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from lmgtorch.config.settings import Settings
 from lmgtorch.errors import FileError, InputError, LmgError
 from lmgtorch.evaluation.intervals import Estimate
 from lmgtorch.evaluation.scores import Scores, over_seeds, without_unused
 from lmgtorch.pipeline.request import Request, StoredRun
 from lmgtorch.pipeline.results import Ending, present
-from lmgtorch.pipeline.settings import Settings
 from lmgtorch.report.board import Board
 from lmgtorch.report.comparison import Group, map_pictures, model_pictures, result_pictures
 from lmgtorch.report.findings import Findings

@@ -6,6 +6,8 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
+from lmgtorch.config import build
+from lmgtorch.config.settings import Settings, code_named_in
 from lmgtorch.control.controller import Controller
 from lmgtorch.data.transitions import Transitions
 from lmgtorch.errors import FileError, InputError
@@ -13,11 +15,9 @@ from lmgtorch.evaluation.evaluate import Outcome, evaluate
 from lmgtorch.evaluation.robustness import robustness
 from lmgtorch.evaluation.scores import Scores
 from lmgtorch.evaluation.trial import Trial
-from lmgtorch.pipeline import build
 from lmgtorch.pipeline.exports import Exports
 from lmgtorch.pipeline.request import Request
 from lmgtorch.pipeline.results import Ending, publish, tell_robustness, try_on_plant
-from lmgtorch.pipeline.settings import Settings, code_named_in
 from lmgtorch.plants.variations import label_of
 from lmgtorch.report import maps
 from lmgtorch.report.board import Board
@@ -25,9 +25,9 @@ from lmgtorch.report.findings import Findings
 from lmgtorch.report.gallery import Tile
 from lmgtorch.report.progress import Progress
 from lmgtorch.report.tables import controller_facts
-from lmgtorch.runs.folder import DATA, STAND_IN
-from lmgtorch.runs.stand_in_file import read_stand_in
+from lmgtorch.runs.folder import DATA, SURROGATE
 from lmgtorch.runs.stored import load
+from lmgtorch.runs.surrogate_file import read_surrogate
 
 _SURVEY_EPISODES = 100
 _LONGEST_DRAWN_EPISODE = 2000
@@ -44,7 +44,7 @@ class ContinuousRun:
             raise FileError(f"cannot rebuild the task in {run / 'run.json'}: {error}") from error
         self._exports = Exports(asked.export, asked.table_resolution, setup.task.state)
         if setup.plant is None:
-            setup = setup._replace(plant=read_stand_in(run / STAND_IN, setup.task))
+            setup = setup._replace(plant=read_surrogate(run / SURROGATE, setup.task))
         controller = load(run, model=model)
         if not isinstance(controller, Controller):
             raise FileError(f"the controller in {run} is not the one that its run.json describes")

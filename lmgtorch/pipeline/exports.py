@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from lmgtorch.basis.multilinear import Multilinear
+from lmgtorch.config.build import Setup
 from lmgtorch.control.controller import Controller
 from lmgtorch.errors import ExportError, InputError, TooLargeError
 from lmgtorch.export.c_files import export_c
 from lmgtorch.export.c_source import HEADER, SOURCE
 from lmgtorch.export.onnx_file import export_onnx, require_onnx
-from lmgtorch.pipeline.build import Setup
 from lmgtorch.report.findings import Findings
 from lmgtorch.report.progress import Progress
 from lmgtorch.report.tables import by_name, comparison
@@ -53,9 +53,10 @@ class Exports:
         made = export_c(
             controller, folder, setup.task, setup.required_plant(), setup.trial, resolution=self._resolution, seed=seed
         )
+        size = f"{' x '.join(map(str, made.resolution))} nodes" if made.resolution else "no table"
         return (
-            f"{SOURCE} and {HEADER}: {' x '.join(map(str, made.resolution))} nodes, {made.bytes / 1000:,.1f} kB. "
-            f"Table against controller: {comparison(made.table, made.controller)}; "
+            f"{SOURCE} and {HEADER}: {size}, {made.bytes / 1000:,.1f} kB. "
+            f"Export against controller: {comparison(made.table, made.controller)}; "
             f"RMS difference of {by_name(made.action_error)}",
             {**made._asdict(), "controller": made.controller.describe(), "table": made.table.describe()},
         )

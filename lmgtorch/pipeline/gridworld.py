@@ -7,15 +7,16 @@ from pathlib import Path
 
 import torch
 
-from lmgtorch import checks, ladder, tabular
+from lmgtorch import alpha_search, checks, tabular
+from lmgtorch.config import build
+from lmgtorch.config.settings import Settings, call
 from lmgtorch.errors import FileError, InputError, SolveError
+from lmgtorch.evaluation.gridworld import CERTAINTY, GridTask, GridTests, checked_changes
 from lmgtorch.evaluation.robustness import ADDED_VALUES, survey
 from lmgtorch.evaluation.scores import Scores
-from lmgtorch.pipeline.auto import Auto, reporting_rungs, tell_choice
-from lmgtorch.pipeline.grid_task import CERTAINTY, GridTask, GridTests, checked_changes
+from lmgtorch.pipeline.alpha import AlphaSettings, reporting_each_alpha, tell_choice
 from lmgtorch.pipeline.request import Request
 from lmgtorch.pipeline.results import Ending, present, tell_robustness
-from lmgtorch.pipeline.settings import Settings, call
 from lmgtorch.plants.imperfect import ADVERSARY
 from lmgtorch.plants.variations import Changes, Vary, alone_or_crossed, label_of, one_at_a_time, values_of
 from lmgtorch.report import grids
@@ -33,7 +34,7 @@ from lmgtorch.tabular.choice import ALPHAS
 
 _NOTE = "Exact expectations from the start, by linear solves. The cost is the sum of the cells' costs."
 _SURVEYED = {CERTAINTY: [0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99, 1], ADVERSARY: ADDED_VALUES[ADVERSARY]}
-_DEFAULT_DOUBT = 0.8  # times the certainty
+_DEFAULT_WIND = 0.8  # times the certainty
 
 
 @dataclass
@@ -52,7 +53,11 @@ def train(settings: Settings, folder: Path, progress: Progress) -> Ending:
     run, findings = call("config", _Training, settings), Findings()
     checks.whole("seed", run.seed, least=0)
     findings.draws = checks.flag("pictures", run.pictures)
-    task, alpha, auto = GridTask.from_settings(run.task), ladder.checked_alpha(run.alpha), call("auto", Auto, run.auto)
+    task, alpha, auto = (
+        build.grid_task(run.task),
+        alpha_search.checked_alpha(run.alpha),
+        call("auto", AlphaSettings, run.auto),
+    )
     world, tested = task.world(), task.tested(run.vary)
     temperature = task.temperature if run.temperature is None else run.temperature
     if alpha is None:
@@ -73,12 +78,12 @@ def train(settings: Settings, folder: Path, progress: Progress) -> Ending:
 
 
 def _choose(
-    task: GridTask, world: GridWorld, auto: Auto, temperature: float, findings: Findings, progress: Progress
+    task: GridTask, world: GridWorld, auto: AlphaSettings, temperature: float, findings: Findings, progress: Progress
 ) -> Solution:
-    doubts = auto.doubts(task.plausible)
-    changes = alone_or_crossed({CERTAINTY: _DEFAULT_DOUBT * task.certainty} if doubts is None else doubts)
+    uncertainty = auto.uncertainty(task.plausible)
+    changes = alone_or_crossed({CERTAINTY: _DEFAULT_WIND * task.certainty} if uncertainty is None else uncertainty)
     winds = [each for each in checked_changes(changes, [CERTAINTY]) if each not in ({}, {CERTAINTY: task.certainty})]
-    with reporting_rungs(progress) as callback:
+    with reporting_each_alpha(progress) as callback:
         choice = tabular.choose_alpha(
             world.transitions(task.certainty),
             world.cost,
@@ -98,7 +103,7 @@ class GridRun:
     def __init__(self, run: Path, trained: Settings, asked: Request) -> None:
         asked.refuse(("episodes", "export", "table_resolution"), "a tabular task")
         try:
-            task = GridTask.from_settings(trained["task"])
+            task = build.grid_task(trained["task"])
             world = task.world(run / LAYOUT)
         except InputError as error:
             raise FileError(f"cannot rebuild the task in {run}: {error}") from error

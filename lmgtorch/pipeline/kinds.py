@@ -4,19 +4,29 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from lmgtorch.alpha_search import AUTO
+from lmgtorch.config.settings import Settings, call
 from lmgtorch.errors import InputError
-from lmgtorch.ladder import AUTO
 from lmgtorch.pipeline import gridworld, training
 from lmgtorch.pipeline.comparison import compare
 from lmgtorch.pipeline.evaluation import ContinuousRun
 from lmgtorch.pipeline.request import Request, StoredRun
 from lmgtorch.pipeline.results import Ending
-from lmgtorch.pipeline.settings import Settings, call
 from lmgtorch.report.progress import Progress
 from lmgtorch.runs.stored import finished_record
 from lmgtorch.runs.sweep import is_sweep
 
-_CONTINUOUS_ONLY = ("model", "solver", "data", "device", "export", "table_resolution", "auto.refits", "auto.episodes")
+_CONTINUOUS_ONLY = (
+    "model",
+    "solver",
+    "min_share",
+    "data",
+    "device",
+    "export",
+    "table_resolution",
+    "auto.refits",
+    "auto.episodes",
+)
 
 
 def applicable(settings: Settings, overridden: Sequence[str], *, in_sweep: bool) -> Settings:

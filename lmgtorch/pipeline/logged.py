@@ -1,7 +1,8 @@
-"""What a run from a log does that one from a plant does not: hold out, validate, and stand in for the plant."""
+"""What a run from a log does that one from a plant does not: hold out, validate, and fit a surrogate for the plant."""
 
 from lmgtorch import dynamics, seeds
 from lmgtorch.control.controller import Controller
+from lmgtorch.control.estimator import RateEstimator
 from lmgtorch.dynamics.frozen import FrozenModel, Model
 from lmgtorch.errors import InputError
 from lmgtorch.evaluation.prediction import HORIZON, predict, predict_with
@@ -17,7 +18,7 @@ from lmgtorch.report.validation import predicted_and_measured
 
 # A model whose long forecasts keep this share of the error of assuming no change has learned little.
 _POOR_FORECAST = 0.7
-_POOR_STAND_IN = 2
+_POOR_SURROGATE = 2
 _MOST_STARTS = 1000
 
 
@@ -76,7 +77,7 @@ class Logged:
                     "Or noise may hide what changes in one period, which a longer dt cures."
                 )
 
-    def stand_in(self, solved: Model, seed: int) -> StandIn:
+    def surrogate(self, solved: Model, seed: int) -> StandIn:
         """Another kind of model, fitted to other rows, so that it does not share the solved one's mistakes."""
         system = self._held_out.system
         kind = dynamics.MLP if isinstance(solved, dynamics.NRBF) else dynamics.NRBF
@@ -96,10 +97,10 @@ class Logged:
             )
         # The rows that the solved model was fitted to are new to this one.
         theirs, ours = (
-            predict_with(each, [0.0] * len(system.sensing.rates), self._fitted, HORIZON).rmse[-1]
-            for each in (model, FrozenModel(solved, system, CPU))
+            predict_with(each, RateEstimator(system, each), self._fitted, HORIZON).rmse[-1]
+            for each in (FrozenModel(model, system, CPU), FrozenModel(solved, system, CPU))
         )
-        if (worse := float((theirs / ours).nan_to_num(1).max())) > _POOR_STAND_IN:
+        if (worse := float((theirs / ours).nan_to_num(1).max())) > _POOR_SURROGATE:
             self._findings.warnings.append(
                 f"The second model forecasts the rest of the log with {worse:.2g} times the error of the solved one, "
                 "so a poor predicted result may be its fault, and not the controller's. A longer log would tell."

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from lmgtorch import checks
+from lmgtorch.config import build
+from lmgtorch.config.settings import TARGET, Settings, call
 from lmgtorch.data.transitions import Transitions
 from lmgtorch.dynamics import FitStep, fit
 from lmgtorch.dynamics.fitting import Fitted, can_learn
@@ -12,15 +14,13 @@ from lmgtorch.errors import InputError
 from lmgtorch.logs.layout import Layout
 from lmgtorch.logs.log import HELD_OUT
 from lmgtorch.logs.read import Paths
-from lmgtorch.pipeline import build
-from lmgtorch.pipeline.learning import learn
 from lmgtorch.pipeline.logged import Logged
-from lmgtorch.pipeline.settings import TARGET, Settings, call
 from lmgtorch.report import curves
 from lmgtorch.report.board import Board
 from lmgtorch.report.findings import Findings
 from lmgtorch.report.progress import Progress
 from lmgtorch.report.tables import by_name
+from lmgtorch.tuning.rounds import learn
 
 
 @dataclass

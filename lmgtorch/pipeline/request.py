@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Protocol
 
 from lmgtorch import checks
+from lmgtorch.config.settings import Settings
 from lmgtorch.errors import InputError
 from lmgtorch.evaluation.scores import Scores
 from lmgtorch.pipeline.results import Ending
-from lmgtorch.pipeline.settings import Settings
 from lmgtorch.plants.variations import values_of
 from lmgtorch.report.gallery import Tile
 from lmgtorch.report.progress import Progress

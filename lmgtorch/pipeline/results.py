@@ -4,13 +4,13 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from lmgtorch.config.build import Setup
+from lmgtorch.config.settings import Settings
 from lmgtorch.control.controller import Controller
 from lmgtorch.data.transitions import Transitions
 from lmgtorch.evaluation.coverage import coverage, visited_states
 from lmgtorch.evaluation.evaluate import Outcome, evaluate
 from lmgtorch.evaluation.robustness import Tolerance
-from lmgtorch.pipeline.build import Setup
-from lmgtorch.pipeline.settings import Settings
 from lmgtorch.plants.stand_in import StandIn
 from lmgtorch.plants.variations import combinations
 from lmgtorch.report import curves, maps

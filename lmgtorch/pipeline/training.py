@@ -2,20 +2,21 @@
 
 from collections.abc import Sequence
 from contextlib import closing
-from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from lmgtorch import checks, hardware, ladder
+from torch import Tensor
+
+from lmgtorch import alpha_search, checks, hardware
+from lmgtorch.config import build
+from lmgtorch.config.settings import Settings, call
 from lmgtorch.control.controller import Controller
 from lmgtorch.errors import InputError
-from lmgtorch.pipeline import build, plausible
-from lmgtorch.pipeline.auto import Auto, reporting_rungs, tell_choice
-from lmgtorch.pipeline.choice import choose_alpha
+from lmgtorch.pipeline.alpha import AlphaSettings, reporting_each_alpha, tell_choice
 from lmgtorch.pipeline.exports import Exports
 from lmgtorch.pipeline.modelling import Modelled, Modelling
 from lmgtorch.pipeline.results import Ending, publish, try_on_plant
-from lmgtorch.pipeline.settings import Settings, call
+from lmgtorch.plants.base import checked_reset
 from lmgtorch.plants.imperfect import Imperfect
 from lmgtorch.plants.variations import Vary, combinations, variations_of
 from lmgtorch.report import curves
@@ -23,26 +24,18 @@ from lmgtorch.report.board import Board
 from lmgtorch.report.findings import Findings
 from lmgtorch.report.progress import Progress
 from lmgtorch.report.tables import controller_facts
-from lmgtorch.runs.folder import CONTROLLER, DATA, STAND_IN
-from lmgtorch.runs.stand_in_file import write_stand_in
+from lmgtorch.runs.folder import CONTROLLER, DATA, SURROGATE
 from lmgtorch.runs.stored import load
-from lmgtorch.solver.checkpoint import SECONDS, Checkpoints
-from lmgtorch.solver.planning import Plan
-from lmgtorch.solver.solution import SolverStep
-from lmgtorch.solver.solve import MAX_STEPS, checked_resources, solve
+from lmgtorch.runs.surrogate_file import write_surrogate
+from lmgtorch.solvers.check.verdict import checked_share
+from lmgtorch.solvers.checkpoint import clear_checkpoints
+from lmgtorch.solvers.problem import SolverStep
+from lmgtorch.solvers.solve import solve
+from lmgtorch.tuning import uncertainty
+from lmgtorch.tuning.choose_alpha import choose_alpha
 
+_MOST_STARTS = 100
 _EXPLORING_ALPHA = 0.75  # for the rounds of learning that come before alpha=auto can choose
-
-
-@dataclass
-class _SolverSettings:
-    name: str
-    resolution: int | Sequence[int] | None = None
-    action_nodes: int | None = None
-    lookahead: int | None = None
-    max_steps: int = MAX_STEPS
-    memory_gb: float | None = None
-    checkpoint_seconds: float = SECONDS
 
 
 class _Training:
@@ -59,38 +52,43 @@ class _Training:
         vary: Vary | None,
         pictures: bool,
         temperature: float | None,
+        min_share: float,
         seed: int,
         device: str,
         export: object,
         table_resolution: int | Sequence[int] | None,
     ) -> None:
         self.setup = build.setup(task)
-        self.alpha, self.auto = ladder.checked_alpha(alpha), call("auto", Auto, auto)
+        self.alpha, self.auto = alpha_search.checked_alpha(alpha), call("auto", AlphaSettings, auto)
         self.vary, self.pictures = vary, checks.flag("pictures", pictures)
         self.temperature = None if temperature is None else checks.positive("temperature", temperature)
         self.seed, self.device = checks.whole("seed", seed, least=0), hardware.usable_device(device)
         self.modelling = Modelling(model, data, self.setup, self.seed)
-        self.solver = call("solver", _SolverSettings, solver)
-        given = self.solver
-        resources = checked_resources(self.device, given.memory_gb, None, given.checkpoint_seconds)
-        Plan(self.setup.task, given.name, given.resolution, given.action_nodes, given.lookahead, resources)
+        self.solver, self.min_share = build.solver(solver), checked_share(min_share)
+        self.solver.validate(self.setup.task, self.device)
         self.exports = Exports(export, table_resolution, self.setup.task.state)
         self._check_variations()
 
     def _check_variations(self) -> None:
         task, plant = self.setup.task, self.setup.plant
-        believed = plausible.before_fitting(task, self.modelling.unfitted)
+        believed = uncertainty.before_fitting(task, self.modelling.unfitted)
         variations_of(Imperfect(plant or believed, task, lambda x: x), combinations(self.vary))
         if self.alpha is None:
-            plausible.declared(task, believed, self.auto.doubts(self.setup.plausible) or {})
+            uncertainty.declared(task, believed, self.auto.uncertainty(self.setup.plausible) or {})
 
     def solve(
         self, modelled: Modelled, folder: Path, findings: Findings, board: Board, progress: Progress
     ) -> Controller:
         history: list[SolverStep] = []
-        options: dict[str, Any] = asdict(self.solver)
-        options |= {"temperature": self.temperature, "device": self.device, "checkpoint": folder}
-        options["solver"] = options.pop("name")
+        options: dict[str, Any] = {
+            "solver": self.solver,
+            "starts": self._starts(),
+            "min_share": self.min_share,
+            "temperature": self.temperature,
+            "seed": self.seed,
+            "device": self.device,
+            "checkpoint": folder,
+        }
         if self.alpha is None:
             controller = self._choose(modelled, options, findings, progress)
         else:
@@ -107,10 +105,10 @@ class _Training:
         if history and findings.draws:
             findings.show("Training", curves.solver_residual(history))
         findings.metrics["solver"] = {
-            "name": controller.basis.name,
-            "resolution": controller.basis.resolution,
+            "name": controller.value_function.kind,
+            "resolution": controller.value_function.resolution,
             "alpha": controller.game.alpha,
-            "lookahead": controller.baseline.lookahead,
+            "lookahead": controller.policy.lookahead,
             "temperature": controller.game.temperature,
             "average_cost": controller.average_cost,
             **controller.diagnostics._asdict(),
@@ -118,20 +116,28 @@ class _Training:
         # Plants step on the CPU, and a stored controller loads there.
         return controller.cpu()
 
+    def _starts(self) -> Tensor | None:
+        """Where the trial's episodes begin. Resetting a plant takes no step of it."""
+        task, plant, trial = self.setup.task, self.setup.plant, self.setup.trial.with_at_most(_MOST_STARTS)
+        seed = trial.evaluation_seed(self.seed)
+        starts = trial.starts(task.state, seed)
+        if starts is None and plant is not None:
+            starts = checked_reset(plant.varied({}), task, trial.episodes, seed)
+        return None if starts is None else task.state.confine(starts)
+
     def _choose(self, modelled: Modelled, options: Settings, findings: Findings, progress: Progress) -> Controller:
-        with reporting_rungs(progress) as callback:
+        with reporting_each_alpha(progress) as callback:
             choice = choose_alpha(
                 self.setup.task,
                 modelled.model,
                 modelled.data,
                 self.setup.trial.with_at_most(self.auto.episodes),
-                vary=self.auto.doubts(self.setup.plausible),
+                vary=self.auto.uncertainty(self.setup.plausible),
                 refits=self.auto.refits,
-                alphas=self.auto.alphas or ladder.ALPHAS,
+                alphas=self.auto.alphas or alpha_search.ALPHAS,
                 noise=None if modelled.logged is None else modelled.logged.noise,
                 untrained=self.modelling.unfitted,
                 descent=self.modelling.descent,
-                seed=self.seed,
                 callback=callback,
                 **options,
             )
@@ -155,17 +161,17 @@ def train(settings: Settings, folder: Path, progress: Progress) -> Ending:
         model, data, logged = modelled = run.modelling.run(exploring, run.temperature, findings, board, progress)
         setup = run.setup
         if logged is not None and setup.plant is None:
-            with progress.stage("stand-in", "Fitting a second model, to stand in for the plant"):
-                stand_in = logged.stand_in(model, run.seed)
-            write_stand_in(stand_in, folder / STAND_IN)
-            setup = setup._replace(plant=stand_in)
+            with progress.stage("surrogate", "Fitting a second model, as a surrogate for the plant"):
+                surrogate = logged.surrogate(model, run.seed)
+            write_surrogate(surrogate, folder / SURROGATE)
+            setup = setup._replace(plant=surrogate)
         controller = run.solve(modelled, folder, findings, board, progress)
         if logged is not None:
             controller.expect_noise(logged.noise)
             with progress.stage("validate", "Validating on the held-out log"):
                 logged.validate(controller, board)
         run.save(controller, folder / CONTROLLER)
-        Checkpoints(folder).clear()
+        clear_checkpoints(folder)
         if data is not None:
             data.save(folder / DATA)
 

@@ -31,13 +31,13 @@ class Imperfect(Plant):
         self._settings = {GAIN: 1.0, DELAY: 0.0, NOISE: 0.0, ADVERSARY: 0.0}
 
     def added(self) -> dict[str, float]:
-        """Those of the four that apply."""
+        """The perturbations (gain, delay, noise, adversary) that this plant supports."""
         numbers_its_actions = self.translation is not None and self.translation.first_action is not None
         absent = {*self.plant.parameters(), *[GAIN] * numbers_its_actions, *[ADVERSARY] * (self._disturbance is None)}
         return {name: value for name, value in self._settings.items() if name not in absent}
 
     def usual(self) -> list[str]:
-        """Those to vary unasked. A plant with choices may know no other values, such as a gain would give."""
+        """The perturbations that are varied by default. A gain is not, with choices, since it gives unlisted values."""
         has_choice = any(isinstance(axis, Choice) for axis in self._system.action.axes)
         return [name for name in self.added() if not (has_choice and name == GAIN)]
 

@@ -14,7 +14,7 @@ from lmgtorch.plants.base import Plant, checked_reset
 from lmgtorch.task import System
 
 Vary = Mapping[str, float | Iterable[float]]
-Doubts = Vary | Sequence[Vary]
+UncertaintySet = Vary | Sequence[Vary]
 Changes = dict[str, float]
 
 
@@ -52,11 +52,11 @@ def one_at_a_time(vary: Vary | None) -> list[Changes]:
     return [{name: value} for name, values in values_of(vary).items() for value in values]
 
 
-def alone_or_crossed(doubts: Doubts | None) -> list[Changes]:
+def alone_or_crossed(uncertainty: UncertaintySet | None) -> list[Changes]:
     """Each value of a mapping alone; or every combination within each mapping of a list."""
-    if isinstance(doubts, Sequence) and not isinstance(doubts, str):
-        return [each for mapping in doubts for each in combinations(mapping)]
-    return one_at_a_time(doubts)
+    if isinstance(uncertainty, Sequence) and not isinstance(uncertainty, str):
+        return [each for mapping in uncertainty for each in combinations(mapping)]
+    return one_at_a_time(uncertainty)
 
 
 def scaled_parameters(plant: Plant, system: System, factors: Sequence[float]) -> dict[str, list[float]]:

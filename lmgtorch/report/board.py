@@ -10,7 +10,7 @@ from torch.utils.tensorboard import SummaryWriter
 
 from lmgtorch.dynamics import FitStep
 from lmgtorch.report.canvas import Picture
-from lmgtorch.solver.solution import SolverStep
+from lmgtorch.solvers.problem import SolverStep
 from lmgtorch.storage import flattened
 
 

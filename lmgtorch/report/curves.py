@@ -9,7 +9,7 @@ from lmgtorch.dynamics import FitStep
 from lmgtorch.evaluation.evaluate import Outcome
 from lmgtorch.plants.variations import label_of
 from lmgtorch.report.canvas import Picture, panels, picture, text
-from lmgtorch.solver.solution import SolverStep
+from lmgtorch.solvers.problem import SolverStep
 from lmgtorch.task import System
 
 _MOST_TRAJECTORIES = 6

@@ -8,9 +8,9 @@ from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.ticker import LogLocator, NullFormatter, PercentFormatter
 
+from lmgtorch.alpha_search import NOMINAL, AlphaChoice
 from lmgtorch.evaluation.robustness import Tolerance
 from lmgtorch.evaluation.scores import Scores, is_rate, label_of_metric
-from lmgtorch.ladder import NOMINAL, AlphaChoice
 from lmgtorch.plants.variations import label_of
 from lmgtorch.report.canvas import Picture, panels, picture, text
 
@@ -81,26 +81,28 @@ def tolerances(by_parameter: Mapping[str, Tolerance]) -> list[Picture]:
 
 
 def choice_of_alpha(choice: AlphaChoice[Any]) -> Picture:
-    figure, (ladder, trade) = panels(2, width=5.2, height=3.6)
-    rungs, chosen = choice.rungs, choice.chosen
+    figure, (by_alpha, trade) = panels(2, width=5.2, height=3.6)
+    results, chosen = choice.rungs, choice.chosen
     for index, plant in enumerate(name for name in chosen.costs if name != NOMINAL):
-        costs = [rung.costs.get(plant, np.nan) for rung in rungs]
-        ladder.plot(costs, color="0.75", linewidth=0.7, label=None if index else "each plausible plant")
-    nominal, worst = np.array([(rung.nominal, rung.worst) for rung in rungs]).T
-    ladder.plot(nominal, "o-", markersize=4, label="nominal")
-    ladder.plot(worst, "o-", markersize=4, color="tab:red", label="worst case")
+        costs = [result.costs.get(plant, np.nan) for result in results]
+        by_alpha.plot(costs, color="0.75", linewidth=0.7, label=None if index else "each plausible plant")
+    nominal, worst = np.array([(result.nominal, result.worst) for result in results]).T
+    by_alpha.plot(nominal, "o-", markersize=4, label="nominal")
+    by_alpha.plot(worst, "o-", markersize=4, color="tab:red", label="worst case")
     star = {"marker": "*", "markersize": 16, "color": "gold", "markeredgecolor": "black", "linestyle": "none"}
-    ladder.plot([rungs.index(chosen)], [chosen.worst], label="chosen", **star)  # type: ignore[arg-type]
-    _name_positions(ladder, [f"{rung.alpha:g}" + "\nfailed" * (rung.error is not None) for rung in rungs])
-    ladder.set(xlabel="alpha", ylabel="cost")
-    ladder.legend(fontsize="small")
+    by_alpha.plot([results.index(chosen)], [chosen.worst], label="chosen", **star)  # type: ignore[arg-type]
+    _name_positions(by_alpha, [f"{result.alpha:g}" + "\nfailed" * (result.error is not None) for result in results])
+    by_alpha.set(xlabel="alpha", ylabel="cost")
+    by_alpha.legend(fontsize="small")
 
     trade.plot(nominal, worst, "o-", markersize=4, color="0.4", linewidth=0.8)
     trade.plot([chosen.nominal], [chosen.worst], **star)  # type: ignore[arg-type]
-    for rung in (rung for rung in rungs if np.isfinite(rung.worst)):
-        trade.annotate(f"{rung.alpha:g}", (rung.nominal, rung.worst), (5, 4), textcoords="offset points", fontsize=8)
+    for result in (result for result in results if np.isfinite(result.worst)):
+        trade.annotate(
+            f"{result.alpha:g}", (result.nominal, result.worst), (5, 4), textcoords="offset points", fontsize=8
+        )
     trade.set(xlabel="nominal cost", ylabel="worst-case cost")
-    _log_if_steep(ladder, "y", np.concatenate([nominal, worst]))
+    _log_if_steep(by_alpha, "y", np.concatenate([nominal, worst]))
     _log_if_steep(trade, "x", nominal)
     _log_if_steep(trade, "y", worst)
     caption = (

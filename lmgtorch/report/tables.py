@@ -4,12 +4,12 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from lmgtorch.alpha_search import AlphaChoice
 from lmgtorch.control.controller import Controller
 from lmgtorch.evaluation.coverage import REACH, Coverage
 from lmgtorch.evaluation.evaluate import Outcome
 from lmgtorch.evaluation.robustness import ALLOWED_COST, KEPT_SUCCESS, Tolerance
 from lmgtorch.evaluation.scores import Scores, is_rate, label_of_metric
-from lmgtorch.ladder import AlphaChoice
 from lmgtorch.report.findings import Findings, Results
 
 Table = list[list[str]]
@@ -72,13 +72,15 @@ def tolerance_results(tolerances: Mapping[str, Tolerance]) -> Results:
     return Results("Where the controller keeps working", rows, note)
 
 
-def ladder_results(choice: AlphaChoice[Any]) -> Results:
+def alpha_results(choice: AlphaChoice[Any]) -> Results:
     rows = [["alpha", "nominal cost", "worst cost", "worst plant", ""]]
-    for rung in choice.rungs:
+    for result in choice.rungs:
         figures = (
-            [f"{rung.nominal:.4g}", f"{rung.worst:.4g}", rung.worst_plant] if rung.worst_plant else ["failed", "", ""]
+            [f"{result.nominal:.4g}", f"{result.worst:.4g}", result.worst_plant]
+            if result.worst_plant
+            else ["failed", "", ""]
         )
-        rows.append([f"{rung.alpha:.12g}", *figures, "chosen" * (rung.alpha == choice.alpha)])
+        rows.append([f"{result.alpha:.12g}", *figures, "chosen" * (result.alpha == choice.alpha)])
     return Results("Each alpha on the plausible plants", rows, "Mean episode costs, predicted without the real plant.")
 
 
@@ -129,22 +131,33 @@ def _for_terminal(results: Results) -> str:
 
 
 def controller_facts(controller: Controller) -> dict[str, str]:
-    game, (horizon, steps, residual, cut_at, reaches_goal) = controller.game, controller.diagnostics
+    game, found = controller.game, controller.diagnostics
     horizon_detail = {
         "average cost": f" {controller.average_cost / controller.system.dt:.4g} per second",
         "discounted": f" by {game.discount:g}",
         "first exit": "",
-    }[horizon]
-    if cut_at is not None:
-        horizon_detail += f", looking {cut_at:,} steps ahead since some states have no way back"
-    if reaches_goal is not None:
-        horizon_detail += f"; on the model it reaches the goal from {reaches_goal:.0%} of the states"
-    ahead = controller.baseline.lookahead
-    basis = f"{controller.basis}" + f", looking {ahead} periods ahead" * (ahead > 1)
-    return {
-        "game": f"alpha = {game.alpha:g}, temperature = {game.temperature:.3g}, {horizon}{horizon_detail}",
-        "solver": f"{basis}, {steps} steps, residual between nodes {residual:.2%} of the largest cost",
+    }[found.horizon]
+    if found.cut_at is not None:
+        horizon_detail += f", looking {found.cut_at:,} steps ahead since some states have no way back"
+    solver = f"{found.solver}, " * bool(found.solver) + controller.value_function.description
+    if found.residual is not None:
+        solver += f", {found.steps} steps, residual between nodes {found.residual:.2%} of the largest cost"
+    if found.remedies:
+        solver += f". The first answer failed the check, so this one uses {' and '.join(found.remedies)}"
+    facts = {
+        "game": f"alpha = {game.alpha:g}, temperature = {game.temperature:.3g}, {found.horizon}{horizon_detail}",
+        "solver": solver,
+        "policy": controller.policy.description,
     }
+    if found.working_share is not None:
+        facts["check"] = f"on the model it works from {found.working_share:.0%} of {found.starts}"
+    elif found.reaches_goal is not None:
+        facts["check"] = f"on the model it reaches the goal from {found.reaches_goal:.0%} of the states"
+    if found.cost is not None:
+        facts["check"] += (
+            f"; {found.rollout_steps:,} steps from there cost {found.cost:.4g}, against {found.idle_cost:.4g} for doing nothing"
+        )
+    return facts
 
 
 def _as_text(table: Table) -> str:

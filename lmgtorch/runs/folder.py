@@ -16,14 +16,14 @@ import psutil
 
 from lmgtorch.errors import FileError
 from lmgtorch.export.c_source import HEADER, SOURCE
-from lmgtorch.solver.checkpoint import PATTERN as CHECKPOINTS
+from lmgtorch.solvers.checkpoint import PATTERN as CHECKPOINTS
 from lmgtorch.storage import read_json, require_version, write_json
 
 Kind = Literal["run", "sweep", "evaluation"]
 
 FORMAT_VERSION = 1
 CONTROLLER, METRICS, REPORT, DATA = "controller.safetensors", "metrics.json", "report.html", "data.npz"
-STAND_IN, LAYOUT, ONNX = "stand_in.safetensors", "grid.layout", "controller.onnx"
+SURROGATE, LAYOUT, ONNX = "stand_in.safetensors", "grid.layout", "controller.onnx"
 COMPARISON_PICTURES = "comparison-*.png"
 STAGING = ".replacement"
 _RECORDS = ("run.json", "sweep.json", "evaluation.json")
@@ -35,7 +35,7 @@ _OUTPUTS = (
     METRICS,
     REPORT,
     DATA,
-    STAND_IN,
+    SURROGATE,
     LAYOUT,
     "multirun.yaml",
     "events.out.tfevents.*",

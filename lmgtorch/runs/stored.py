@@ -4,9 +4,9 @@ import os
 from pathlib import Path
 from typing import Any
 
-from lmgtorch.control.archive import read_archive
+from lmgtorch.archive import read_archive
 from lmgtorch.control.controller import Controller
-from lmgtorch.control.file import controller_from
+from lmgtorch.control.file import read_contents
 from lmgtorch.dynamics.frozen import Model
 from lmgtorch.errors import FileError, InputError
 from lmgtorch.runs.folder import CONTROLLER, members, read_record
@@ -27,7 +27,7 @@ def load(path: str | os.PathLike[str], *, model: Model | None = None) -> Control
         location /= CONTROLLER
     document, tensors = read_archive(location)
     if document.get("kind") != TABULAR:
-        return controller_from(location, document, tensors, model)
+        return Controller(read_contents(location, document, tensors, model))
     if model is not None:
         raise InputError(f"{location} holds a tabular controller, which takes no model")
     return TabularController.from_archive(location, document, tensors)

@@ -6,7 +6,7 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
-from lmgtorch import ladder
+from lmgtorch import alpha_search
 from lmgtorch.errors import InputError, SolveError
 from lmgtorch.tabular.evaluate import evaluate
 from lmgtorch.tabular.problem import Matrix, pose
@@ -14,7 +14,7 @@ from lmgtorch.tabular.solution import Solution
 from lmgtorch.tabular.solve import solve
 
 # An exact solve stays sound much nearer to 1 than a grid's.
-ALPHAS = (*ladder.ALPHAS, 0.995, 0.9975, 0.999)
+ALPHAS = (*alpha_search.ALPHAS, 0.995, 0.9975, 0.999)
 _SLIP = 0.2
 
 
@@ -29,18 +29,18 @@ def choose_alpha(
     temperature: float = 1.0,
     discount: float | None = None,
     baseline: ArrayLike | None = None,
-    callback: Callable[[ladder.Rung], None] | None = None,
-) -> ladder.AlphaChoice[Solution]:
+    callback: Callable[[alpha_search.AlphaResult], None] | None = None,
+) -> alpha_search.AlphaChoice[Solution]:
     """The α whose policy has the lowest worst-case cost from `start`, over `transitions` and the plausible ones.
 
     Args:
         plausible: Other transitions, by name. By default, a fifth of the actions slip to one of the baseline's.
     """
-    if not isinstance(plausible, Mapping | None) or ladder.NOMINAL in (plausible or {}):
-        raise InputError(f"plausible must map names, other than {ladder.NOMINAL!r}, to transitions")
+    if not isinstance(plausible, Mapping | None) or alpha_search.NOMINAL in (plausible or {}):
+        raise InputError(f"plausible must map names, other than {alpha_search.NOMINAL!r}, to transitions")
     problem = pose(transitions, cost, terminal, baseline, discount, "the baseline")
     others = {f"slip = {_SLIP:g}": mixed(problem.transitions, problem.chain, _SLIP)} if plausible is None else plausible
-    plants = {ladder.NOMINAL: problem.transitions} | {
+    plants = {alpha_search.NOMINAL: problem.transitions} | {
         name: pose(given, cost, terminal, baseline, discount, "the baseline").transitions
         for name, given in others.items()
     }
@@ -55,7 +55,7 @@ def choose_alpha(
         except SolveError:  # it takes too long for floating point to count
             return math.inf
 
-    return ladder.climb(
+    return alpha_search.search(
         alphas, solved, lambda solution: {name: cost_on(plant, solution) for name, plant in plants.items()}, callback
     )
 

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
 from lmgtorch import checks
-from lmgtorch.control.archive import write_archive
+from lmgtorch.archive import write_archive
 from lmgtorch.errors import FileError, InputError
 from lmgtorch.game import Game
 

@@ -1,0 +1,1 @@
+name: riccati  # the local law alone, in any dimension

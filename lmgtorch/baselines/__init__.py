@@ -1,0 +1,1 @@
+"""What happens without control, for each kind of action."""

@@ -1,0 +1,1 @@
+"""Policies, one a file: each maps a state to an action."""

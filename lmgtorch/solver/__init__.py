@@ -1,1 +1,0 @@
-"""Collocation solvers, and the checks of their answers."""

@@ -1,0 +1,20 @@
+"""The interface of a solver."""
+
+from abc import ABC, abstractmethod
+
+import torch
+
+from lmgtorch.solvers.answer import Answer
+from lmgtorch.solvers.problem import Problem
+from lmgtorch.task import Task
+
+
+class Solver(ABC):
+    """A method together with its options. It keeps nothing between solves, so one object serves any number of them."""
+
+    def validate(self, task: Task, device: torch.device) -> None:  # noqa: B027  (most solvers have nothing to refuse)
+        """Raise `InputError` if the options do not suit the task. This runs before any data are collected."""
+
+    @abstractmethod
+    def solve(self, problem: Problem) -> Answer:
+        """Raises `SolveError` if it finds no answer. `lmg.solve` checks the one that it returns."""

@@ -1,0 +1,1 @@
+"""Solvers that impose the equation at the nodes of a grid."""

@@ -1,0 +1,104 @@
+"""What is known about a task's target before any game is solved. Each result is computed when it is first needed."""
+
+from functools import cached_property
+from typing import NamedTuple
+
+from jaxtyping import Float
+from torch import Tensor
+
+from lmgtorch.errors import SolveError
+from lmgtorch.game import Game
+from lmgtorch.policies.joined import LawRegion
+from lmgtorch.policies.local_law import LocalLaw
+from lmgtorch.solvers.local import rest_point
+from lmgtorch.solvers.local.region import region_of
+from lmgtorch.solvers.local.regulator import Regulator, regulator_at
+from lmgtorch.solvers.local.scaled_system import ScaledSystem
+from lmgtorch.solvers.modelled_task import ModelledTask
+from lmgtorch.space import Range
+from lmgtorch.task import Task
+
+# Of the typical cost of a step.
+_NOTICEABLE = 0.02
+
+
+class RestPoint(NamedTuple):
+    state: Float[Tensor, " state"]
+    action: Float[Tensor, " action"]
+    """For a choice, it may lie between two values, and then stands for switching between them."""
+    cost: float
+
+
+class VerifiedLaw(NamedTuple):
+    regulator: Regulator
+    region: LawRegion
+
+    def policy(self, task: Task, game: Game) -> LocalLaw:
+        return _policy(task, game, self.regulator)
+
+
+class Target:
+    def __init__(self, modelled: ModelledTask) -> None:
+        self._modelled, self._task, self._system = modelled, modelled.task, ScaledSystem(modelled)
+
+    @cached_property
+    def rest(self) -> RestPoint | None:
+        """The cheapest state that can be held. None with a goal, or if no state can be held."""
+        if self._rough is None:
+            return None
+        z = self._rough if self._smooth is None else self._smooth.z
+        return RestPoint(*self._system.unscaled(z), float(self._system.cost(z[None])))
+
+    @property
+    def state(self) -> Float[Tensor, " state"]:
+        return self._modelled.costs.cheapest if self.rest is None else self.rest.state
+
+    @property
+    def may_be_beaten(self) -> bool:
+        """Whether the rest point costs noticeably more than the cheapest state, so that a cycle might be cheaper."""
+        return self.rest is not None and self.rest.cost > _NOTICEABLE * self._modelled.costs.typical
+
+    @cached_property
+    def law(self) -> VerifiedLaw | SolveError:
+        """The local law for actions with limits, or the reason that there is none."""
+        try:
+            if not all(isinstance(axis, Range) for axis in self._task.action.axes):
+                raise SolveError("not every action is a range")
+            regulator = regulator_at(self._system, self._required(self._smooth))
+            return VerifiedLaw(regulator, region_of(self._modelled, regulator, _policy(self._task, Game(0), regulator)))
+        except SolveError as error:
+            return error
+
+    def priced_regulator(self, price: Float[Tensor, " action"]) -> Regulator:
+        """The regulator for Gaussian actions, which cost price·u²."""
+        system = ScaledSystem(self._modelled, price)
+        smooth = None if self._rough is None else rest_point.polish(system, self._rough)
+        return regulator_at(system, self._required(smooth))
+
+    @cached_property
+    def _rough(self) -> Tensor | None:
+        return rest_point.search(self._system) if self._task.goal is None else None
+
+    @cached_property
+    def _smooth(self) -> rest_point.SmoothRestPoint | None:
+        if self._rough is None or (smooth := rest_point.polish(self._system, self._rough)) is None:
+            return None
+        # Newton's method finds any stationary point. With a discount, the best state to hold is not the cheapest.
+        dearer = float(self._system.cost(smooth.z[None]) - self._system.cost(self._rough[None]))
+        return smooth if self._task.discount or dearer <= _NOTICEABLE * self._modelled.costs.scale else None
+
+    def _required(self, smooth: rest_point.SmoothRestPoint | None) -> rest_point.SmoothRestPoint:
+        if self._task.goal is not None:
+            raise SolveError("the task has a goal, and no state to hold")
+        if self._rough is None:
+            raise SolveError("no state within the ranges can be held")
+        if smooth is None:
+            raise SolveError(
+                "the cheapest state that can be held lies at a kink of the cost or the model, or at the edge of the "
+                "allowed states"
+            )
+        return smooth
+
+
+def _policy(task: Task, game: Game, regulator: Regulator) -> LocalLaw:
+    return LocalLaw(task.system, game, regulator.state, regulator.action, regulator.gain)

@@ -1,0 +1,178 @@
+"""From a task and a model to a checked controller."""
+
+import inspect
+import itertools
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch
+from numpy.typing import ArrayLike
+from torch import Tensor, nn
+
+from lmgtorch import hardware, seeds
+from lmgtorch.control.contents import Contents, Diagnostics
+from lmgtorch.control.controller import Controller
+from lmgtorch.control.estimator import RateEstimator
+from lmgtorch.dynamics.frozen import Model
+from lmgtorch.errors import InputError, SolveError
+from lmgtorch.game import Game
+from lmgtorch.solvers import SOLVERS, Solver
+from lmgtorch.solvers.check.starts import checked_starts
+from lmgtorch.solvers.check.verdict import MIN_SHARE, Check, checked_share
+from lmgtorch.solvers.local.target import Target
+from lmgtorch.solvers.modelled_task import ModelledTask
+from lmgtorch.solvers.problem import Problem, SolverStep, StepLog
+from lmgtorch.task import Task
+
+_DEFAULT_TEMPERATURE = 0.01  # of the largest one-step cost
+
+
+def solve(
+    task: Task,
+    model: Model,
+    alpha: float = 0.75,
+    *,
+    temperature: float | None = None,
+    solver: str | Solver = "auto",
+    starts: Tensor | ArrayLike | None = None,
+    min_share: float = MIN_SHARE,
+    seed: int = 0,
+    init: Controller | None = None,
+    callback: Callable[[SolverStep], None] | None = None,
+    device: str | torch.device | None = None,
+    checkpoint: str | os.PathLike[str] | None = None,
+    **options: Any,
+) -> Controller:
+    """Solve the game on `model`, check the answer by rollouts on that model, and return its controller.
+
+    Args:
+        model: Any module or function `(x, u) -> next x`, batched. A module is copied.
+        alpha: Robustness, from 0 to 1.
+        temperature: λ. The default is the task's.
+        solver: An object from `lmg.solvers`, or the name of one.
+        starts: States of shape (n, state) from which the controller must work.
+        min_share: The share of the starts from which it must work.
+        seed: Fixes whatever is random in the solve and the check.
+        init: A controller whose value function is the first guess.
+        callback: Called after every step.
+        device: Where to compute. The default is where the model's tensors are.
+        checkpoint: A folder in which a long solve keeps its progress, and from which the same one resumes.
+        options: Those of the named solver, such as `resolution`.
+
+    Raises:
+        SolveError: The solve did not converge, or its controller failed the check.
+    """
+    return controller_for(
+        *prepare(
+            task,
+            model,
+            alpha,
+            temperature=temperature,
+            solver=solver,
+            starts=starts,
+            min_share=min_share,
+            seed=seed,
+            init=init,
+            callback=callback,
+            device=device,
+            checkpoint=checkpoint,
+            **options,
+        )
+    )
+
+
+@torch.no_grad()
+def prepare(
+    task: Task,
+    model: Model,
+    alpha: float,
+    *,
+    temperature: float | None = None,
+    solver: str | Solver = "auto",
+    starts: Tensor | ArrayLike | None = None,
+    min_share: float = MIN_SHARE,
+    seed: int = 0,
+    init: Controller | None = None,
+    callback: Callable[[SolverStep], None] | None = None,
+    device: str | torch.device | None = None,
+    checkpoint: str | os.PathLike[str] | None = None,
+    **options: Any,
+) -> tuple[Problem, Solver]:
+    """The first half of `solve`, for a caller that goes on to solve several games on one model."""
+    if init is not None and not (isinstance(init, Controller) and init.state == task.state):
+        raise InputError(f"init must be a controller for the same state space, {task.state}")
+    folder = None if checkpoint is None else Path(checkpoint).expanduser()
+    if folder is not None and not folder.is_dir():
+        raise InputError(f"checkpoint must be a folder that exists, not {folder}")
+    device, chosen = hardware.usable_device(_device_of(model) if device is None else device), _solver(solver, options)
+    chosen.validate(task, device)
+    given, min_share = checked_starts(task, starts), checked_share(min_share)
+
+    modelled = ModelledTask(task, model, device)
+    target, temperature = Target(modelled), task.temperature if temperature is None else temperature
+    default_temperature = _DEFAULT_TEMPERATURE * modelled.costs.scale if task.bounded else 1.0
+    problem = Problem(
+        modelled=modelled,
+        target=target,
+        check=Check(modelled, target, given, min_share, seeds.stream(seed, "check")),
+        game=Game(alpha, default_temperature if temperature is None else temperature, task.discount or 1.0),
+        penalty=task.penalty,
+        temperature_is_default=temperature is None,
+        guess=None if init is None else init.relative_value,
+        log=StepLog(callback),
+        checkpoint=folder,
+        seed=seed,
+    )
+    return problem, chosen
+
+
+@torch.no_grad()
+def controller_for(problem: Problem, solver: Solver) -> Controller:
+    task, model, steps_before = problem.task, problem.modelled.model, problem.log.steps
+    with hardware.memory_errors_reported("the solve"):
+        answer = solver.solve(problem)
+        verdict = problem.check(answer)
+    if verdict.failure is not None:
+        raise SolveError(verdict.failure.message)
+    diagnostics = Diagnostics(
+        horizon=task.horizon,
+        steps=problem.log.steps - steps_before,
+        residual=answer.residual,
+        cut_at=answer.cut_at,
+        reaches_goal=None if task.goal is None else verdict.share,
+        solver=answer.solver,
+        starts=problem.check.starts.description,
+        working_share=verdict.share,
+        cost=verdict.cost,
+        idle_cost=verdict.idle_cost,
+        rollout_steps=problem.check.steps,
+        remedies=answer.remedies,
+    )
+    average_cost = answer.step_cost + problem.modelled.costs.floor if task.horizon == "average cost" else 0.0
+    estimator = RateEstimator(task.system, model)
+    return Controller(
+        Contents(task.system, answer.game, model, answer.value, answer.policy, estimator, average_cost, diagnostics)
+    )
+
+
+def _solver(solver: str | Solver, options: dict[str, Any]) -> Solver:
+    given = {name: value for name, value in options.items() if value is not None}
+    if isinstance(solver, Solver):
+        if given:
+            raise InputError(f"a solver object has its own options, so pass {next(iter(given))} to it and not to solve")
+        return solver
+    if not isinstance(solver, str) or solver not in SOLVERS:
+        raise InputError(f"solver must be an object from lmg.solvers or one of {', '.join(SOLVERS)}, not {solver!r}")
+    known = inspect.signature(SOLVERS[solver]).parameters
+    if unknown := [name for name in given if name not in known]:
+        raise InputError(
+            f"{unknown[0]} does not apply to solver={solver}, which takes {', '.join(known) or 'no options'}"
+        )
+    return SOLVERS[solver](**given)
+
+
+def _device_of(model: Model) -> torch.device:
+    tensors = itertools.chain(model.parameters(), model.buffers()) if isinstance(model, nn.Module) else ()
+    return next((tensor.device for tensor in tensors), hardware.CPU)

@@ -1,0 +1,101 @@
+"""Choose α for a continuous task, without a real step."""
+
+import copy
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from lmgtorch import alpha_search, checks, seeds
+from lmgtorch.control.controller import Controller
+from lmgtorch.data.transitions import Transitions
+from lmgtorch.dynamics import Descent
+from lmgtorch.dynamics.fitting import can_learn
+from lmgtorch.dynamics.frozen import Model
+from lmgtorch.errors import InputError
+from lmgtorch.evaluation.evaluate import Outcome, evaluate_on
+from lmgtorch.evaluation.trial import DEFAULT_STEPS, Trial
+from lmgtorch.hardware import CPU
+from lmgtorch.plants.imperfect import Imperfect
+from lmgtorch.plants.variations import UncertaintySet, Variation
+from lmgtorch.solvers.solve import controller_for, prepare
+from lmgtorch.task import Task
+from lmgtorch.tuning import uncertainty
+
+REFITS = 3
+_POOR_SUCCESS = 0.5
+
+
+def choose_alpha(
+    task: Task,
+    model: Model,
+    data: Transitions | None = None,
+    trial: Trial | None = None,
+    *,
+    vary: UncertaintySet | None = None,
+    refits: int = REFITS,
+    alphas: Sequence[float] = alpha_search.ALPHAS,
+    noise: Mapping[str, float] | None = None,
+    untrained: Model | None = None,
+    descent: Descent | None = None,
+    seed: int = 0,
+    callback: Callable[[alpha_search.AlphaResult], None] | None = None,
+    **solving: Any,
+) -> alpha_search.AlphaChoice[Controller]:
+    """The α, with its controller, whose worst mean episode cost over the plausible plants is lowest.
+
+    Args:
+        data: What the model was fitted to. It gives the refits, the starts and the noise of the plausible plants.
+        trial: How each is tried. The default is 100 episodes of 500 steps.
+        vary: Values of `actuator_gain`, `action_delay`, `sensor_noise` or an `Exact` model's parameters, each
+            tried alone; or a list of such mappings, each tried in every combination. None means a mild variation of each.
+        refits: How many models are fitted to resampled data.
+        noise: The standard deviation of each reading, as `Log.sensor_noise` gives it.
+        untrained: What the refits start from, for a module that would otherwise keep what it has learned.
+        solving: Passed on to `solve`.
+
+    Raises:
+        SolveError: No α gives a controller.
+    """
+    alphas, refits = alpha_search.checked_alphas(alphas), checks.whole("refits", refits, least=0)
+    if not isinstance(trial, Trial | None):
+        raise InputError(f"trial must be an lmg.Trial, not a {type(trial).__name__}")
+    judged, warnings = trial or Trial(steps=DEFAULT_STEPS), []
+    plants = uncertainty.declared(task, uncertainty.as_plant(task, model, data, noise), vary)
+    fresh = model if untrained is None else untrained
+    for name in (f"refit {number + 1}" for number in range(refits)):
+        if data is not None and can_learn(fresh):
+            try:
+                refit = uncertainty.refitted(task, fresh, data, descent, seeds.stream(seed, name))
+            except InputError as error:
+                warnings.append(f"Alpha was chosen without {name}, since half of the data give no model: {error}.")
+            else:
+                plants[name] = Variation(Imperfect(uncertainty.as_plant(task, refit, data, noise), task.system), {})
+
+    problem, solver = prepare(task, model, alphas[0], seed=seed, **solving)
+    # The solver's price of one step in a forbidden state, which an episode's cost leaves out.
+    penalty = task.penalty * problem.modelled.costs.scale
+    outcomes: dict[float, list[Outcome]] = {}
+
+    def solved(alpha: float, last: Controller | None) -> Controller:
+        guess = problem.guess if last is None else last.relative_value
+        controller = controller_for(dataclasses.replace(problem.with_game(alpha=alpha), guess=guess), solver)
+        if problem.modelled.device != CPU:  # plants step on the CPU, and the next solve still needs the model
+            controller = copy.deepcopy(controller).cpu()
+        if noise:
+            controller.expect_noise(noise)
+        return controller
+
+    def costs_of(controller: Controller) -> dict[str, float]:
+        found = evaluate_on(controller, task, list(plants.values()), judged, seeds.stream(seed, "choice of alpha"))
+        outcomes[controller.game.alpha] = found
+        return {
+            name: each.scores.mean("cost") + penalty * each.scores.mean("forbidden_rate", 0)
+            for name, each in zip(plants, found, strict=True)
+        }
+
+    choice = alpha_search.search(alphas, solved, costs_of, callback)
+    rates = {name: each.scores.mean("success_rate") for name, each in zip(plants, outcomes[choice.alpha], strict=True)}
+    if failing := [name for name, rate in rates.items() if rate < _POOR_SUCCESS]:
+        warnings.append(f"Even the chosen alpha fails most episodes on these plausible plants: {'; '.join(failing)}.")
+    choice.warnings.extend(warnings)
+    return choice

@@ -1,0 +1,1 @@
+"""Value functions, one a file: each maps a state to v."""
