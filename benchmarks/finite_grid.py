@@ -10,9 +10,9 @@ from scipy import sparse
 from torch import Tensor
 
 import lmgtorch as lmg
+from lmgtorch.baselines.base import try_each
 from lmgtorch.basis.base import outer_product
 from lmgtorch.basis.multilinear import Multilinear
-from lmgtorch.baselines.base import try_each
 from lmgtorch.dynamics.frozen import Model
 
 DISCOUNT = 0.999  # QuantEcon needs one

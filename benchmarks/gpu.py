@@ -4,11 +4,11 @@ import time
 from collections.abc import Callable
 
 import torch
+from lmgtorch.solvers.planning import Plan
+from lmgtorch.solvers.posing import pose
 
 import lmgtorch as lmg
 from lmgtorch.solvers.grid.tabled_backup import TabledBackup
-from lmgtorch.solvers.planning import Plan
-from lmgtorch.solvers.posing import pose
 from lmgtorch.solvers.problem import Resources
 
 TASK = lmg.Task(

@@ -8,9 +8,9 @@ import torch
 from measure import interval, print_table
 
 import lmgtorch as lmg
+from lmgtorch.config import build
 from lmgtorch.evaluation.intervals import Estimate
 from lmgtorch.evaluation.scores import Scores, over_seeds
-from lmgtorch.config import build
 from lmgtorch.report.scores import metric_panels
 from lmgtorch.runs.sweep import Member, read_sweep
 

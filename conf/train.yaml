@@ -25,6 +25,7 @@ data:
   steps: 2000  # real steps to collect, in all
   rounds: 1  # after the first, each round collects with the controller so far
   episode_steps: null  # null: a tenth of a round's steps, but 20 to 500
+  action_share: 1.0  # the middle part of each action's range that random actions use
   path: null  # a log, a glob or a list of them, to learn from in place of collecting
   held_out: 0.2  # the share at the end of each log that is kept for validation
 

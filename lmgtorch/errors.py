@@ -10,7 +10,7 @@ class InputError(LmgError, ValueError):
 
 
 class TooLargeError(InputError):
-    """The problem does not fit in memory. Where its size is known, this is raised before anything large is allocated."""
+    """The problem does not fit in memory. Where its size is known, nothing large has been allocated yet."""
 
 
 class SolveError(LmgError, RuntimeError):

@@ -51,5 +51,5 @@ class PartCodec:
             case {"tensor": path}:
                 return self.tensors[path]
             case {"part": name, "arguments": {**arguments}}:
-                return self._kinds[name](**{key: self.build(each) for key, each in arguments.items()})
+                return self._kinds[name](**{str(key): self.build(each) for key, each in arguments.items()})
         return description

@@ -6,8 +6,8 @@ from commands import QUICK, assert_refused, assert_succeeded, evaluate, read_jso
 from problems import HEATER, WEAK_PENDULUM, Tank, heater_model, leaky_tank
 
 import lmgtorch as lmg
-from lmgtorch import ladder
-from lmgtorch.pipeline import plausible
+from lmgtorch import alpha_search
+from lmgtorch.tuning import uncertainty
 
 TANK = leaky_tank()
 TRIAL = lmg.Trial(steps=60, episodes=1, start={"x0": 0.5})
@@ -31,7 +31,7 @@ def test_the_choice_is_the_closed_forms_best_worst_case():
     assert [rung.nominal for rung in choice.rungs] == pytest.approx(list(map(tank_cost, alphas)), rel=0.01)
 
 
-def test_an_exact_model_is_doubted_in_its_own_parameters():
+def test_an_exact_model_is_varied_in_its_own_parameters():
     choice = lmg.choose_alpha(TANK.task, lmg.dynamics.Exact(Tank()), trial=TRIAL, alphas=[0.5])
     assert {"keep = 0.76", "keep = 1.1875", "action_delay = 1"} <= set(choice.chosen.costs)
     with pytest.raises(lmg.InputError, match=r"no parameter 'keep'.*actuator_gain.*only an exact one"):
@@ -44,7 +44,7 @@ def test_refits_differ_as_much_as_the_data_leave_open():
         generator = torch.Generator().manual_seed(0)
         x, u, noise = torch.rand(3, rows, 1, generator=generator, dtype=torch.float64)
         data = lmg.Transitions(15 + 10 * x, u, heater_model(15 + 10 * x, u) + 0.1 * (noise - 0.5))
-        models = [plausible.refitted(HEATER, lmg.dynamics.Linear(HEATER), data, None, seed) for seed in range(40)]
+        models = [uncertainty.refitted(HEATER, lmg.dynamics.Linear(HEATER), data, None, seed) for seed in range(40)]
         at_centre = torch.cat([model(torch.tensor([[20.0]]).double(), torch.tensor([[0.5]])) for model in models])
         spreads.append(float(at_centre.std()) / (0.1 / math.sqrt(12 * rows)))  # over the fit's standard error
     assert spreads == pytest.approx([1, 1], abs=0.35)
@@ -59,20 +59,22 @@ def test_a_failed_alpha_is_left_out_and_each_starts_from_the_last():
             raise lmg.SolveError("it diverged")
         return alpha
 
-    choice = ladder.climb([1, 0, 0.5, 0.9], solve, lambda alpha: {"nominal": alpha, "other": 2 - 2 * alpha})
+    choice = alpha_search.search([1, 0, 0.5, 0.9], solve, lambda alpha: {"nominal": alpha, "other": 2 - 2 * alpha})
     assert (choice.alpha, starts) == (0.9, [None, 0, 0, 0.9])
     assert "At alpha = 0.5, it diverged" in choice.warnings[0]
     with pytest.raises(lmg.SolveError, match=r"(?s)no alpha gives a controller.*it diverged"):
-        ladder.climb([0.5], solve, dict)
+        alpha_search.search([0.5], solve, dict)
 
 
 def test_a_plant_that_defeats_every_alpha_does_not_decide():
-    choice = ladder.climb([0, 0.5, 1], lambda alpha, _: alpha, lambda alpha: {"a": math.inf, "b": abs(alpha - 0.5)})
+    choice = alpha_search.search(
+        [0, 0.5, 1], lambda alpha, _: alpha, lambda alpha: {"a": math.inf, "b": abs(alpha - 0.5)}
+    )
     assert choice.alpha == 0.5
     assert "No alpha has a finite cost" in choice.warnings[0]
 
 
-def test_the_grid_worlds_choice_beats_the_reference_ladder():
+def test_the_grid_worlds_choice_beats_the_reference_values():
     winds = {str(certainty): WORLD.transitions(certainty) for certainty in (0.7, 0.9)}
     choice = lmg.tabular.choose_alpha(WORLD.transitions(1), WORLD.cost, WORLD.terminal, winds, start=WORLD.start)
     worst = {rung.alpha: round(rung.worst, 1) for rung in choice.rungs}
@@ -135,6 +137,6 @@ def test_a_models_inertia_is_that_of_the_plant():
 
 def test_a_few_starts_are_spread_only_where_they_differ():
     x = torch.tensor([[-3.1, 0.5], [3.1, 0.5], [3.0, 0.5], [-3.0, 0.5], [3.14, 0.5]]).double()
-    starts = plausible._starts(WEAK_PENDULUM, lmg.Transitions(x, x[:, :1], x, torch.arange(5)))
+    starts = uncertainty._starts(WEAK_PENDULUM, lmg.Transitions(x, x[:, :1], x, torch.arange(5)))
     assert (len(starts[:, 0].unique()), starts[:, 1].unique().tolist()) == (100, [0.5])
     assert starts[:, 0].abs().min() > 2.5  # the short way round

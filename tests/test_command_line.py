@@ -125,7 +125,7 @@ def test_bad_input_gets_one_message_and_no_controller(tmp_path, overrides, messa
     ("file", "old", "new", "message"),
     [
         ("controller.safetensors", b'alpha\\": 0.75', b'alpha\\": 0.85', "checksum does not match"),
-        ("controller.safetensors", b'format_version\\": 1', b'format_version\\": 9', "upgrade lmgtorch"),
+        ("controller.safetensors", b'format_version\\": 2', b'format_version\\": 9', "upgrade lmgtorch"),
         ("run.json", b'"format_version": 1', b'"format_version": 9', "upgrade lmgtorch"),
         ("run.json", b'"finished"', b'"running"', "is unfinished"),
         ("run.json", b'"status"', b"status", "run.json is damaged"),

@@ -7,7 +7,7 @@ from problems import PENDULUM, leaky_tank
 from torch import nn
 
 import lmgtorch as lmg
-from lmgtorch.control import archive
+from lmgtorch import archive
 
 TANK = leaky_tank()
 

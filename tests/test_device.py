@@ -7,7 +7,7 @@ import torch
 from problems import CARTPOLE, PENDULUM, WEAK_PENDULUM, pendulum_model, weak_pendulum_model
 
 import lmgtorch as lmg
-from lmgtorch.solvers import grid_backup
+from lmgtorch.solvers.grid import tabled_backup
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
 CHANGES = {
@@ -24,7 +24,7 @@ CHANGES = {
 def test_the_gpu_agrees_with_the_cpu(solver, horizon):
     task, x = dataclasses.replace(PENDULUM, **CHANGES[horizon]), PENDULUM.state.scatter(200)
     cpu, gpu = (lmg.solve(task, pendulum_model, 0.8, solver=solver, device=device) for device in ("cpu", "cuda"))
-    assert gpu.weights.is_cuda
+    assert gpu.value_function.weights.is_cuda
     assert gpu(x.cuda()).is_cuda
     torch.testing.assert_close(gpu(x), cpu(x), atol=1e-3, rtol=0)
 
@@ -59,8 +59,8 @@ def test_the_gpu_agrees_with_the_cpu_within_limits(axis, changes):
 
 @needs_gpu
 @pytest.mark.parametrize("stored_entries", [0, 10**8])
-def test_sweeps_on_the_gpu_agree_with_the_cpu(monkeypatch, stored_entries):
+def test_value_iteration_on_the_gpu_agrees_with_the_cpu(monkeypatch, stored_entries):
     x, cpu = CARTPOLE.state.scatter(1000), lmg.solve(CARTPOLE, lmg.plants.CartPole().dynamics)
-    monkeypatch.setattr(grid_backup, "MOST_STORED_ENTRIES", stored_entries)
+    monkeypatch.setattr(tabled_backup, "MOST_STORED_ENTRIES", stored_entries)
     gpu = lmg.solve(CARTPOLE, lmg.plants.CartPole().dynamics, device="cuda")
     torch.testing.assert_close(gpu.value(x), cpu.value(x), atol=0.1, rtol=1e-3)

@@ -16,7 +16,7 @@ from rigs import DISK, DT, SWING_UP, disk_log, held_noise, save
 
 import lmgtorch as lmg
 from lmgtorch.export.c_source import render
-from lmgtorch.export.table import TableController
+from lmgtorch.export.portable import PortableController
 
 needs_compiler = pytest.mark.skipif(shutil.which("cc") is None, reason="no C compiler")
 FLAGS = ["-std=c99", "-pedantic", "-O2", "-Wall", "-Wextra", "-Werror", "-Wconversion", "-Wdouble-promotion"]
@@ -85,7 +85,7 @@ def assert_within_limits(controller, actions):
 @pytest.mark.parametrize("name", ["disk", "mixed", "gaussian", "heater"])
 def test_the_c_code_acts_as_its_table_and_nearly_as_the_controller(controllers, tmp_path, name):
     controller = controllers[name]
-    table = TableController(controller, controller.basis.node_counts)
+    table = PortableController(controller, controller.value_function.resolution)
     for file, text in render(table).items():
         (tmp_path / file).write_text(text, "ascii")
     compiled, x = Compiled(tmp_path, controller.system), far_and_near(controller.state)
@@ -108,7 +108,7 @@ def test_the_compiled_controller_swings_the_disk_up_from_noisy_angles(controller
     made = lmg.export_c(controllers["disk"], tmp_path, DISK, lmg.plants.Disk(), SWING_UP)
     assert made.table.success_rate.mean == 1
     assert 2 * 129**2 < made.bytes < 50_000
-    compiled, twin = Compiled(tmp_path, DISK), TableController(controllers["disk"], made.resolution).start()
+    compiled, twin = Compiled(tmp_path, DISK), PortableController(controllers["disk"], made.resolution).start()
     applied = [0.0]
 
     def policy(readings, rng):

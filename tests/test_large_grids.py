@@ -15,7 +15,7 @@ from scipy.interpolate import RegularGridInterpolator
 from scipy.special import logsumexp
 
 import lmgtorch as lmg
-from lmgtorch.solvers import grid_backup, planning, sweeps
+from lmgtorch.solvers.grid import tabled_backup, value_iteration
 
 CARTS = lmg.Task(
     state=lmg.Space(a=lmg.Range(-1, 1), b=lmg.Range(-1, 1), da=lmg.Range(-2, 2), db=lmg.Range(-2, 2)),
@@ -43,10 +43,10 @@ def plain_values(task, alpha, temperature, lookahead):
     """Value iteration on SciPy's interpolation."""
     lines = [np.linspace(axis.low, axis.high, count) for axis, count in zip(task.state.axes, SMALL, strict=True)]
     x, actions = task.state.grid(SMALL), torch.linspace(-3, 3, 5).double()
-    ahead = x.expand(5, -1, -1)
+    ahead, goes_on, free = x.expand(5, -1, -1), True, ~task.in_goal(x).numpy()
     for _ in range(lookahead):
         ahead = task.state.confine(carts_model(ahead, actions[:, None, None].expand(-1, len(x), 1)))
-    goes_on, free = ~task.in_goal(ahead.flatten(0, 1)).view(5, -1).numpy(), ~task.in_goal(x).numpy()
+        goes_on = goes_on & ~task.in_goal(ahead.flatten(0, 1)).view(5, -1).numpy()
     cost, prices = lookahead * task.cost(x).numpy(), lookahead * 0.001 * actions[:, None].numpy() ** 2
     v, change, exponent = np.zeros(len(x)), np.array([0, 1]), (alpha - 1) / temperature
     while np.ptp(change) > 1e-6 or (task.discount and np.abs(change).max() > 1e-6):
@@ -60,13 +60,13 @@ def plain_values(task, alpha, temperature, lookahead):
 
 @pytest.mark.parametrize(("alpha", "lookahead"), [(0, 1), (0.8, 3), (1, 2)])
 @pytest.mark.parametrize("horizon", HORIZONS)
-def test_sweeps_reach_what_plain_iteration_does(monkeypatch, horizon, alpha, lookahead):
-    monkeypatch.setattr(sweeps, "TOLERANCE", 1e-7)
-    monkeypatch.setattr(sweeps, "_COARSEST", 1000)
-    monkeypatch.setattr("lmgtorch.solvers.accuracy.LIMIT", math.inf)  # the grid is too coarse to be of use
-    monkeypatch.setattr("lmgtorch.solvers.posing.holding_tilt", lambda *_: None)
+def test_value_iteration_reaches_what_plain_iteration_does(monkeypatch, horizon, alpha, lookahead):
+    monkeypatch.setattr(value_iteration, "TOLERANCE", 1e-7)
+    monkeypatch.setattr(value_iteration, "_COARSEST", 1000)
     task = dataclasses.replace(CARTS, **HORIZONS[horizon])
-    controller = lmg.solve(task, carts_model, alpha, temperature=0.1, resolution=SMALL, lookahead=lookahead)
+    controller = lmg.solve(
+        task, carts_model, alpha, temperature=0.1, resolution=SMALL, lookahead=lookahead, min_share=0
+    )
     values, average = plain_values(task, alpha, 0.1, lookahead)
     assert controller.value(task.state.grid(SMALL).numpy()) == pytest.approx(values, abs=2e-3, rel=2e-4)
     assert controller.average_cost == pytest.approx(average, abs=1e-4)
@@ -75,17 +75,16 @@ def test_sweeps_reach_what_plain_iteration_does(monkeypatch, horizon, alpha, loo
 @pytest.mark.parametrize(
     "changes", [{}, {"goal": lambda x: x[..., 0].abs() < 0.3}, {"forbidden": lambda x: x[..., 1] > 6}]
 )
-def test_sweeps_agree_with_newton_around_an_angle(monkeypatch, changes):
+def test_value_iteration_agrees_with_newton_around_an_angle(monkeypatch, changes):
     task, x = dataclasses.replace(WEAK_PENDULUM, **changes), WEAK_PENDULUM.state.scatter(300)
     newton = lmg.solve(task, weak_pendulum_model, resolution=(48, 49))
-    monkeypatch.setattr(planning, "_MOST_NODES_FOR_NEWTON", {})
-    monkeypatch.setattr(sweeps, "TOLERANCE", 1e-6)
-    swept = lmg.solve(task, weak_pendulum_model, resolution=(48, 49))
-    torch.testing.assert_close(swept.value(x), newton.value(x), atol=0.05, rtol=1e-3)
+    monkeypatch.setattr(value_iteration, "TOLERANCE", 1e-6)
+    iterated = lmg.solve(task, weak_pendulum_model, solver="value_iteration", resolution=(48, 49))
+    torch.testing.assert_close(iterated.value(x), newton.value(x), atol=0.05, rtol=1e-3)
 
 
 @pytest.mark.parametrize("changes", [{}, {"goal": lambda x: (x[..., :2].abs() < 0.3).all(-1)}])
-def test_states_with_no_way_back_do_not_stop_the_sweeps(changes):
+def test_states_with_no_way_back_do_not_stop_value_iteration(changes):
     def tipping(x, u):
         return carts_model(x, u) + 0.1 * (x[..., :1] > 0.7) * x.new_tensor([0, 0, 20, 0])
 
@@ -98,11 +97,16 @@ def test_states_with_no_way_back_do_not_stop_the_sweeps(changes):
 @pytest.mark.parametrize("compiled", [False, True])
 def test_the_fused_kernel_gives_what_the_matrix_does(monkeypatch, compiled):
     stored = lmg.solve(CARTS, carts_model, resolution=9)
-    monkeypatch.setattr(grid_backup, "MOST_STORED_ENTRIES", 0)
-    monkeypatch.setattr(grid_backup, "_CHUNK", {"cpu": 7001})
+    monkeypatch.setattr(tabled_backup, "MOST_STORED_ENTRIES", 0)
+    monkeypatch.setattr(tabled_backup, "_CHUNK", {"cpu": 7001})
     if not compiled:
-        monkeypatch.setattr(grid_backup, "_FUSED", grid_backup._backup)
-    torch.testing.assert_close(lmg.solve(CARTS, carts_model, resolution=9).weights, stored.weights, atol=1e-3, rtol=0)
+        monkeypatch.setattr(tabled_backup, "_FUSED", tabled_backup._backup)
+    torch.testing.assert_close(
+        lmg.solve(CARTS, carts_model, resolution=9).value_function.weights,
+        stored.value_function.weights,
+        atol=1e-3,
+        rtol=0,
+    )
 
 
 def test_a_lookahead_survives_saving(tmp_path):
@@ -115,7 +119,7 @@ def test_a_grid_past_the_budget_is_refused_with_one_that_fits():
     with pytest.raises(lmg.TooLargeError, match="would fit") as refusal:
         lmg.solve(CARTS, carts_model, resolution=200, memory_gb=0.05)
     fitting = list(map(int, re.search(r"\[(.*)\]", str(refusal.value))[1].split(",")))
-    assert lmg.solve(CARTS, carts_model, resolution=fitting, memory_gb=0.05).basis.resolution == tuple(fitting)
+    assert lmg.solve(CARTS, carts_model, resolution=fitting, memory_gb=0.05).value_function.resolution == tuple(fitting)
     with pytest.raises(lmg.TooLargeError):
         lmg.solve(CARTS, carts_model, resolution=[count + 2 for count in fitting], memory_gb=0.05)
 
@@ -134,28 +138,28 @@ def interrupted(folder, model=carts_model):
 
 
 @pytest.fixture
-def sweep_count(monkeypatch):
-    monkeypatch.setattr(sweeps, "TOLERANCE", 1e-9)
-    calls, real = [], grid_backup.TabledBackup.__call__
-    monkeypatch.setattr(grid_backup.TabledBackup, "__call__", lambda *given: calls.append(1) or real(*given))
+def backups(monkeypatch):
+    monkeypatch.setattr(value_iteration, "TOLERANCE", 1e-9)
+    calls, real = [], tabled_backup.TabledBackup.__call__
+    monkeypatch.setattr(tabled_backup.TabledBackup, "__call__", lambda *given: calls.append(1) or real(*given))
     return calls
 
 
-def test_a_solve_resumes_to_the_same_bits(tmp_path, sweep_count):
+def test_a_solve_resumes_to_the_same_bits(tmp_path, backups):
     whole = lmg.solve(CARTS, carts_model, resolution=9)
-    in_all = len(sweep_count)
+    in_all = len(backups)
     interrupted(tmp_path)
-    sweep_count.clear()
+    backups.clear()
     resumed = lmg.solve(CARTS, carts_model, resolution=9, checkpoint=tmp_path)
-    assert torch.equal(resumed.weights, whole.weights)
-    assert (resumed.diagnostics, len(sweep_count) < in_all - 60) == (whole.diagnostics, True)
+    assert torch.equal(resumed.value_function.weights, whole.value_function.weights)
+    assert (resumed.diagnostics, len(backups) < in_all - 60) == (whole.diagnostics, True)
 
 
 @pytest.mark.parametrize("fault", ["another model", "another alpha", "renamed", "damaged"])
-def test_a_wrong_checkpoint_is_never_resumed(tmp_path, sweep_count, fault):
+def test_a_wrong_checkpoint_is_never_resumed(tmp_path, backups, fault):
     alpha = 0.5 if fault == "another alpha" else 0.75
     whole = lmg.solve(CARTS, carts_model, alpha, resolution=9)
-    in_all = len(sweep_count)
+    in_all = len(backups)
     interrupted(
         tmp_path, (lambda x, u: carts_model(x, 0.99 * u)) if fault in ("another model", "renamed") else carts_model
     )
@@ -165,9 +169,12 @@ def test_a_wrong_checkpoint_is_never_resumed(tmp_path, sweep_count, fault):
         file.replace(next(other for other in tmp_path.iterdir() if other != file))
     elif fault == "damaged":
         file.write_bytes(file.read_bytes()[:-1] + b"x")
-    sweep_count.clear()
-    assert torch.equal(lmg.solve(CARTS, carts_model, alpha, resolution=9, checkpoint=tmp_path).weights, whole.weights)
-    assert len(sweep_count) == in_all
+    backups.clear()
+    assert torch.equal(
+        lmg.solve(CARTS, carts_model, alpha, resolution=9, checkpoint=tmp_path).value_function.weights,
+        whole.value_function.weights,
+    )
+    assert len(backups) == in_all
 
 
 def test_the_cart_pole_obeys_its_equations_of_motion():
@@ -229,7 +236,7 @@ def test_the_defaults_hold_a_rotary_pendulum_up():
     assert closed_loop(lmg.solve(task, model), model, [0, 3.1, 0, 0], 300)[-50:, 1].abs().max() < 0.25
 
 
-def test_the_defaults_bring_an_acrobot_to_its_goal(monkeypatch):
+def test_the_defaults_bring_an_acrobot_to_its_goal():
     def forces(q, first, second, u):
         outer, coupling = 4.9 * q.sum(-1).sin(), 0.5 * q[..., 1].sin()
         return 14.7 * q[..., 0].sin() + outer + coupling * (
@@ -245,6 +252,3 @@ def test_the_defaults_bring_an_acrobot_to_its_goal(monkeypatch):
         goal=lambda x: x[..., 0].cos() + (x[..., 0] + x[..., 1]).cos() > 1,
     )
     assert task.in_goal(closed_loop(lmg.solve(task, model), model, [3.1, 0, 0, 0], 200)).any()
-    monkeypatch.setattr("lmgtorch.solvers.solve.try_in_closed_loop", lambda *_: 0.5)
-    with pytest.raises(lmg.SolveError, match="residual between"):  # so coarse a grid stands only by its results
-        lmg.solve(task, model)

@@ -10,7 +10,7 @@ from scipy.special import roots_hermitenorm
 
 import lmgtorch as lmg
 from lmgtorch.baselines.gaussian import GaussianBaseline
-from lmgtorch.solvers import backup
+from lmgtorch.solvers.grid import backup
 from lmgtorch.solvers.grid.gmres import gmres
 
 TANK = leaky_tank()
@@ -50,7 +50,7 @@ def test_overshoot_is_refused_with_a_goal_too():
 @pytest.mark.parametrize("nodes", [3, 9, 257])
 def test_quadrature_matches_scipy(nodes):
     points, weights = roots_hermitenorm(nodes)
-    successors, log_weights, _ = GaussianBaseline(TANK.task, nodes).successors(TANK.model, torch.zeros(1, 1).double())
+    successors, log_weights, *_ = GaussianBaseline(TANK.task, nodes).successors(TANK.model, torch.zeros(1, 1).double())
     np.testing.assert_allclose(successors.flatten(), 0.5 * 0.05**0.5 * points, atol=1e-10)
     np.testing.assert_allclose(log_weights, np.log(weights / weights.sum()), atol=1e-8)
 
@@ -115,7 +115,7 @@ def test_an_offset_in_the_cost_moves_only_the_average_cost():
 def test_the_answer_is_the_same_without_prepared_successors(monkeypatch):
     prepared = lmg.solve(TANK.task, TANK.model)
     monkeypatch.setattr(backup, "MOST_PREPARED_ENTRIES", 0)
-    torch.testing.assert_close(lmg.solve(TANK.task, TANK.model).weights, prepared.weights)
+    torch.testing.assert_close(lmg.solve(TANK.task, TANK.model).value_function.weights, prepared.value_function.weights)
 
 
 def test_float32_and_in_place_models_give_the_same_controller():

@@ -63,7 +63,7 @@ def model(settings: Settings, setup: Setup, seed: int) -> tuple[Model, Descent |
         context["plant"] = setup.required_plant()  # no other model may see it
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seeds.stream(seed, "initial weights"))
-        return make("model", _MODELS, settings, function_is_result=True, **context), descent
+        return make("model", _MODELS, settings, function_is_result=True, extra=None, **context), descent
 
 
 def _setup(

@@ -98,7 +98,7 @@ class RateEstimator(Estimator):
     def rate_change(self, x: Float[Tensor, "n state"], u: Float[Tensor, "n action"]) -> Float[Tensor, "n rate"]:
         """What the model adds to each rate in one step. Past the ranges, it is what it is at their edge."""
         inside = self.system.state.confine(x).to(self.model.precision.device)
-        return (self.model(inside, u.to(inside)) - inside)[:, self.system.sensing.rates].to(x)
+        return (self.model.forward(inside, u.to(inside)) - inside)[:, self.system.sensing.rates].to(x)
 
     def expect_noise(self, noise: Mapping[str, float]) -> None:
         """Kalata's tracking index, (1 − s)²/s, is the step's unmodelled motion over the sensor's noise."""

@@ -8,6 +8,7 @@ from lmgtorch import checks, hardware, seeds
 from lmgtorch.data.transitions import Transitions
 from lmgtorch.errors import InputError
 from lmgtorch.plants.base import Plant, checked_reset
+from lmgtorch.space import Choice, Range
 from lmgtorch.task import Function, System, Task
 
 # In widths of a state's range. Further out, no controller will ask the model anything.
@@ -26,13 +27,17 @@ def collect(
     *,
     episode_steps: int | None = None,
     controller: Function | None = None,
+    action_share: float = 1.0,
     seed: int = 0,
 ) -> Transitions:
     """Take exactly `steps` real steps.
 
     An episode ends after `episode_steps`, when the plant ends it, or when the state is well outside its ranges.
     By default it lasts a tenth of all the steps, but 20 to 500. With a `controller`, it also ends in the goal.
+    Random actions use the middle `action_share` of each action's range, or that share of a Gaussian's spread.
     """
+    if not 0 < checks.finite("data.action_share", action_share) <= 1:
+        raise InputError(f"data.action_share must lie in (0, 1], not {action_share:g}")
     steps = checks.whole("data.steps", steps, least=1)
     length = (
         min(max(steps // 10, 20), 500)
@@ -47,16 +52,16 @@ def collect(
     while steps:
         episodes = min(max(steps // length, 1), _MOST_EPISODES_AT_ONCE)
         batch_seed = seeds.stream(seed, f"collection {len(batches)}")
-        batches.append(_run_episodes(task, plant, episodes, min(length, steps), controller, batch_seed))
+        batches.append(_run_episodes(task, plant, episodes, min(length, steps), controller, action_share, batch_seed))
         steps -= len(batches[-1])
     return Transitions.join(batches)
 
 
 def _run_episodes(
-    task: Task, plant: Plant, episodes: int, length: int, controller: Function | None, seed: int
+    task: Task, plant: Plant, episodes: int, length: int, controller: Function | None, action_share: float, seed: int
 ) -> Transitions:
     generator = torch.Generator().manual_seed(seeds.stream(seed, "actions"))
-    actions = _random_policy(task, episodes, length, generator)
+    actions = _narrowed(task, _random_policy(task, episodes, length, generator), action_share)
     explores = torch.rand(episodes, length, generator=generator) < _EXPLORATION
     path, taken = (
         actions.new_zeros(episodes, length + 1, len(task.state)),
@@ -81,6 +86,13 @@ def _run_episodes(
         if not running.any():
             break
     return Transitions(path[:, :-1][taken], actions[taken], path[:, 1:][taken], taken.nonzero()[:, 0])
+
+
+def _narrowed(system: System, actions: Tensor, share: float) -> Tensor:
+    """Choices stay as they are."""
+    axes = system.action.axes
+    middle = actions.new_tensor([(axis.low + axis.high) / 2 if isinstance(axis, Range) else 0 for axis in axes])
+    return middle.lerp(actions, actions.new_tensor([1 if isinstance(axis, Choice) else share for axis in axes]))
 
 
 def _random_policy(

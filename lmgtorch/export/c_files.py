@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import torch
+from scipy.special import stdtrit
 
 from lmgtorch.basis.multilinear import Multilinear
 from lmgtorch.control.controller import Controller
@@ -96,12 +97,21 @@ def _shortfall(task: Task, expected: Outcome, outcome: Outcome) -> str | None:
     allowances = {"success_rate": -_RATE_ALLOWANCE, "forbidden_rate": _RATE_ALLOWANCE}
     allowances["cost"] = _COST_ALLOWANCE * abs(expected.cost.mean) if expected.cost else 0
     for name, axis in zip(task.state.names, task.state.axes, strict=True):
-        allowances[f"steady_state_error/{name}"] = _STEADY_STATE_ALLOWANCE * (axis.high - axis.low)
+        # With dry friction, the error depends on the side from which an episode arrives, and a table may favour one.
+        spread = _deviation(expected.steady_state_error.get(name), expected.episodes)
+        allowances[f"steady_state_error/{name}"] = _STEADY_STATE_ALLOWANCE * (axis.high - axis.low) + spread
     for name, wanted in expected.scores.metrics.items():
         got = outcome.scores.metrics[name]
         if name in allowances and wanted and got and _is_worse(got, wanted, allowances[name]):
             return f"the {label_of_metric(name)} is {got.mean:.4g} against the controller's {wanted.mean:.4g}"
     return None
+
+
+def _deviation(estimate: Estimate | None, episodes: int) -> float:
+    """The standard deviation over the episodes, from the interval of their mean."""
+    if estimate is None or estimate.high is None:
+        return 0.0
+    return (estimate.high - estimate.mean) * math.sqrt(episodes) / float(stdtrit(episodes - 1, 0.975))
 
 
 def _is_worse(got: Estimate, wanted: Estimate, allowance: float) -> bool:

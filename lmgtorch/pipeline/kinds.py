@@ -35,7 +35,7 @@ def applicable(settings: Settings, overridden: Sequence[str], *, in_sweep: bool)
     if _is_tabular(settings):
         unused, reason = _CONTINUOUS_ONLY, "to a tabular task"
     elif isinstance(data := settings.get("data"), Mapping) and data.get("path") is not None:
-        unused, reason = ("data.steps", "data.rounds", "data.episode_steps"), "with data.path"
+        unused, reason = ("data.steps", "data.rounds", "data.episode_steps", "data.action_share"), "with data.path"
     else:
         unused, reason = ("data.held_out",), "without data.path"
     for key in overridden:

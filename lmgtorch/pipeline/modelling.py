@@ -28,6 +28,7 @@ class _DataSettings:
     steps: int
     rounds: int = 1
     episode_steps: int | None = None
+    action_share: float = 1.0
     path: Paths | None = None
     held_out: float = HELD_OUT
 
@@ -88,6 +89,7 @@ class Modelling:
                     alpha=alpha,
                     temperature=temperature,
                     episode_steps=settings.episode_steps,
+                    action_share=settings.action_share,
                     descent=self.descent,
                     seed=self._seed,
                     callback=record,

@@ -70,7 +70,7 @@ class ActionNodePolicy(Policy):
     def _outcomes(self, x: Tensor) -> Float[Tensor, "n k"]:
         # Past a range's end every successor has the same v. From the edge itself, the way back in shows.
         x, goal = self.baseline.system.state.confine(x), self.goal
-        moves = self.baseline.successors(self.model, x, goal and goal.is_touched)
+        moves = self.baseline.successors(self.model, x, None if goal is None else goal.is_touched)
         ahead = self.value.forward(moves.states.flatten(0, 1)).reshape(moves.states.shape[:2])
         if goal is not None and moves.goes_on is not None:
             # From the map's own pixels every move would seem to arrive, so there v alone decides.

@@ -10,7 +10,7 @@ from lmgtorch.parts import Part
 
 
 class Policy(nn.Module, Part):
-    """Maps a batch of states to actions. It checks nothing, and NaN passes through; the controller does the checking."""
+    """Maps a batch of states to actions. NaN passes through, since it is the controller that checks for it."""
 
     rows_at_once = 2**16
     """How many states to evaluate in one call, so that its temporary tensors stay small."""

@@ -155,7 +155,8 @@ def controller_facts(controller: Controller) -> dict[str, str]:
         facts["check"] = f"on the model it reaches the goal from {found.reaches_goal:.0%} of the states"
     if found.cost is not None:
         facts["check"] += (
-            f"; {found.rollout_steps:,} steps from there cost {found.cost:.4g}, against {found.idle_cost:.4g} for doing nothing"
+            f"; {found.rollout_steps:,} steps from there cost {found.cost:.4g}, "
+            f"against {found.idle_cost:.4g} for doing nothing"
         )
     return facts
 

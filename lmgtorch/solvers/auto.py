@@ -10,7 +10,7 @@ import torch
 from lmgtorch.errors import SolveError, TooLargeError
 from lmgtorch.solvers.answer import Answer
 from lmgtorch.solvers.base import Solver
-from lmgtorch.solvers.check.verdict import Cause, Failure
+from lmgtorch.solvers.check.failures import Cause, Failure
 from lmgtorch.solvers.grid.actions import FINE_GRID_AXES, LimitedActions
 from lmgtorch.solvers.grid.newton import Newton
 from lmgtorch.solvers.grid.solver import GridOptions, GridSolver
@@ -26,15 +26,23 @@ _MOST_NODES_FOR_NEWTON = {1: 400_000, 2: 400_000, 3: 70_000}
 # Up to the first number of state axes a default grid is useful, and up to the second it is still worth a try.
 _USEFUL_GRID_AXES, _MOST_GRID_AXES = 4, 6
 _NEARLY_AS_PREDICTED = 1.25
-_MORE_NODES = 2.5
+_GENTLER = (10, 100)  # multiples of the price of moves
+_MORE_NODES, _PROMISING_SCORE = 2.5, 0.5
 
 
 class _Attempt(NamedTuple):
     problem: Problem
-    solver: GridSolver
     answer: Answer | None
     failure: Failure | None
     score: float
+
+    @property
+    def passed(self) -> Answer | None:
+        return self.answer if self.failure is None else None
+
+    @property
+    def message(self) -> str:
+        return "" if self.failure is None else self.failure.message
 
 
 class _Remedy(NamedTuple):
@@ -60,60 +68,74 @@ class Auto(GridOptions, Solver):
             self._grid_solver(task).validate(task, device)
 
     def solve(self, problem: Problem) -> Answer:
-        local = self._local_answer(problem)
-        if isinstance(local, Answer) and self._suffices(problem, local):
-            return local
-        if not self._asks_for_grid and (axes := len(problem.task.state)) > _MOST_GRID_AXES:
-            reason = local if isinstance(local, SolveError) else _failure_of(problem, local).message  # type: ignore[union-attr]
-            raise SolveError(f"{reason}. A grid is no remedy: {axes} state axes are more than its {_MOST_GRID_AXES}")
+        axes = len(problem.task.state)
+        # On few axes a grid is quick and fine, and gives α its effect, so the local law alone is only a remedy there.
+        local = self._local_attempt(problem) if axes > FINE_GRID_AXES and not self._asks_for_grid else None
+        if local and local.passed and self._suffices(problem, local.passed):
+            return local.passed
+        if local and axes > _MOST_GRID_AXES:
+            raise SolveError(f"{local.message}. A grid is no remedy: {axes} state axes are more than {_MOST_GRID_AXES}")
 
-        best, tried, kept = _attempt(problem, self._grid_solver(problem.task)), list[str](), list[str]()
-        if isinstance(local, Answer) and _failure_of(problem, local) is None:
-            if best.failure is not None:
-                return dataclasses.replace(local, remedies=("the local law alone",))
-            if best.answer and best.answer.has_local_law and not self._asks_for_grid:
-                return local if is_better(problem, local, best.answer) else best.answer
-        for remedy in self._remedies(problem.task):
-            if best.failure is None or best.failure.cause is Cause.IMPOSSIBLE:
+        solver = self._grid_solver(problem.task)
+        best = _attempt(problem, solver)
+        if best.passed:
+            can_replace = local and best.passed.local_law and local.passed
+            return can_replace if can_replace and is_better(problem, can_replace, best.passed) else best.passed
+        local = local or self._local_attempt(problem)
+        if local.passed:
+            return dataclasses.replace(local.passed, remedies=(*local.passed.remedies, "the local law alone"))
+        best, tried = self._remedied(best, solver)
+        if best.passed:
+            return best.passed
+        if axes > _USEFUL_GRID_AXES and local.score >= max(best.score, 0):
+            best, tried = local, ["a grid", *tried]
+        raise SolveError(best.message + f". These were tried too, and failed: {'; '.join(tried)}" * bool(tried))
+
+    def _remedied(self, best: _Attempt, solver: GridSolver) -> tuple[_Attempt, list[str]]:
+        """Try each remedy in turn until an answer passes, and keep those that help. Also returns what was tried."""
+        tried: list[str] = []
+        for remedy in self._remedies(best):
+            if best.failure is None:
                 break
-            if (change := remedy(best)) is not None:
-                guess = problem.guess if best.answer is None else best.answer.value
-                try:
-                    attempt = _attempt(dataclasses.replace(change.problem, guess=guess), change.solver)
-                except TooLargeError:
-                    continue
-                tried.append(change.description)
-                if attempt.failure is None or attempt.score > best.score:
-                    best, kept = attempt, [*kept, change.description]
-        if best.answer is None or best.failure is not None:
-            message = best.failure and best.failure.message
-            raise SolveError(f"{message}" + f". These were tried too, and failed: {'; '.join(tried)}" * bool(tried))
-        return dataclasses.replace(best.answer, remedies=tuple(kept))
+            if (change := remedy(best, solver)) is None:
+                continue
+            guess, kept = (best.problem.guess, ()) if best.answer is None else (best.answer.value, best.answer.remedies)
+            try:
+                attempt = _attempt(
+                    dataclasses.replace(change.problem, guess=guess), change.solver, (*kept, change.description)
+                )
+            except TooLargeError:
+                continue
+            tried.append(change.description)
+            if attempt.failure is None or attempt.score > best.score:
+                best, solver = attempt, change.solver
+        return best, tried
 
     @property
     def _asks_for_grid(self) -> bool:
         return self.basis is not None or self.resolution is not None or not self.local_law
 
-    def _local_answer(self, problem: Problem) -> Answer | SolveError:
-        """The answer of the local law alone, or the reason that it is no candidate."""
-        if self.basis is not None or not self.local_law:
-            return SolveError("the local law was ruled out")
-        if not problem.task.bounded and len(problem.task.state) <= _USEFUL_GRID_AXES:
-            return SolveError("Gaussian actions are solved on a grid")
-        try:
-            return Riccati().solve(problem)
-        except SolveError as error:
-            return error
+    def _local_attempt(self, problem: Problem) -> _Attempt:
+        """The local law alone, made gentler if that is what it takes to pass the check."""
+        has_fine_grid = not problem.task.bounded and len(problem.task.state) <= _USEFUL_GRID_AXES
+        if self.basis is not None or not self.local_law or has_fine_grid:
+            return _Attempt(problem, None, Failure(Cause.INACCURATE, "the local law was ruled out"), -1)
+        first = _attempt(problem, Riccati())
+        if first.answer and first.answer.local_law and first.failure and len(problem.task.state) > _USEFUL_GRID_AXES:
+            for gentleness in _GENTLER:
+                gentler = _attempt(problem, Riccati(gentleness), (f"{gentleness:g} times the price of moves",))
+                if gentler.failure is None:
+                    return gentler
+        return first
 
     def _suffices(self, problem: Problem, local: Answer) -> bool:
-        """Whether a grid is not worth solving. On few axes it always is, since it is quick and gives α its effect."""
+        """Whether a coarse grid is not worth solving, given that the local law passes the check."""
         axes, check = len(problem.task.state), problem.check
-        if self._asks_for_grid or axes <= FINE_GRID_AXES or (verdict := check(local)).failure is not None:
-            return False
         if problem.target.may_be_beaten and axes <= _MOST_GRID_AXES:
             return False
         if axes > _USEFUL_GRID_AXES:
             return True
+        verdict = check(local)
         works = verdict.rollouts.works & check.starts.is_main
         spent = (verdict.rollouts.cost[works] - check.steps * local.step_cost).sum()
         predicted = local.value(check.starts.states[works]).sum()
@@ -128,62 +150,67 @@ class Auto(GridOptions, Solver):
             return ValueIteration(**options)
         return Newton(basis=self.basis, **options)
 
-    def _remedies(self, task: Task) -> list[Callable[[_Attempt], _Remedy | None]]:
-        """In the order in which they are tried. Gaussian actions have none, since their grid is refined anyway."""
-        if self.quick or not task.bounded:
+    def _remedies(self, failed: _Attempt) -> list[Callable[[_Attempt, GridSolver], _Remedy | None]]:
+        """Those that suit the cause, the likeliest first. Gaussian actions have none: their grid is refined anyway."""
+        task, lookahead, nodes = failed.problem.task, self._other_lookahead, self._more_action_nodes
+        if self.quick or not task.bounded or failed.failure is None:
             return []
-        on_any_grid = [_higher_penalty, self._other_lookahead, self._more_action_nodes, _other_temperature]
-        return [*on_any_grid, self._finer_grid] if len(task.state) <= _USEFUL_GRID_AXES else on_any_grid[:2]
+        remedies: dict[Cause, list[Callable[[_Attempt, GridSolver], _Remedy | None]]] = {
+            Cause.IMPOSSIBLE: [],
+            Cause.NO_WAY: [_other_temperature],
+            Cause.UNSTABLE: [lookahead, nodes, _other_temperature, self._finer_grid],
+            Cause.TRESPASS: [_higher_penalty, lookahead, self._finer_grid],
+            Cause.INACCURATE: [nodes, lookahead, _other_temperature, self._finer_grid],
+        }
+        # On many axes each try takes long, and few help.
+        return remedies[failed.failure.cause][: 1 if len(task.state) > _USEFUL_GRID_AXES else None]
 
-    def _other_lookahead(self, failed: _Attempt) -> _Remedy | None:
+    def _other_lookahead(self, failed: _Attempt, solver: GridSolver) -> _Remedy | None:
         if self.lookahead is not None or failed.answer is None:
             return None
         lookahead = 1 if failed.answer.policy.lookahead > 1 else 3
-        solver = dataclasses.replace(failed.solver, lookahead=lookahead)
+        solver = dataclasses.replace(solver, lookahead=lookahead)
         return _Remedy(f"a lookahead of {lookahead}", failed.problem, solver)
 
-    def _more_action_nodes(self, failed: _Attempt) -> _Remedy | None:
+    def _more_action_nodes(self, failed: _Attempt, solver: GridSolver) -> _Remedy | None:
         task = failed.problem.task
         ranges = sum(isinstance(axis, Range) for axis in task.action.axes)
         if self.action_nodes is not None or failed.answer is None or ranges not in (1, 2):
             return None
         nodes = 2 * LimitedActions(task, None, None).plain_baseline().nodes - 1
-        return _Remedy(f"{nodes} action nodes", failed.problem, dataclasses.replace(failed.solver, action_nodes=nodes))
+        return _Remedy(f"{nodes} action nodes", failed.problem, dataclasses.replace(solver, action_nodes=nodes))
 
-    def _finer_grid(self, failed: _Attempt) -> _Remedy | None:
+    def _finer_grid(self, failed: _Attempt, solver: GridSolver) -> _Remedy | None:
+        task = failed.problem.task
         if self.resolution is not None or failed.answer is None:
             return None
-        task = failed.problem.task
-        solved = dataclasses.replace(failed.solver, resolution=failed.answer.value.resolution).bases(task)[0]
+        if len(task.state) > FINE_GRID_AXES and failed.score < _PROMISING_SCORE:  # it would take minutes
+            return None
+        solved = dataclasses.replace(solver, resolution=failed.answer.value.resolution).bases(task)[0]
         finer = solved.scaled(_MORE_NODES ** (1 / len(task.state)))
-        options = {name: getattr(failed.solver, name) for name in ("action_nodes", "lookahead")}
+        options = {name: getattr(solver, name) for name in ("action_nodes", "lookahead")}
         solver = dataclasses.replace(self, resolution=finer.resolution, **options)._grid_solver(task)
         return _Remedy(f"a {finer} grid", failed.problem, solver)
 
 
-def _higher_penalty(failed: _Attempt) -> _Remedy | None:
-    if failed.failure is None or failed.failure.cause is not Cause.TRESPASS:
-        return None
+def _higher_penalty(failed: _Attempt, solver: GridSolver) -> _Remedy | None:
     problem = dataclasses.replace(failed.problem, penalty=10 * failed.problem.penalty)
-    return _Remedy(f"a penalty of {problem.penalty:g}", problem, failed.solver)
+    return _Remedy(f"a penalty of {problem.penalty:g}", problem, solver)
 
 
-def _other_temperature(failed: _Attempt) -> _Remedy | None:
+def _other_temperature(failed: _Attempt, solver: GridSolver) -> _Remedy | None:
     """A lower one sharpens the policy, and a higher one helps a solve that does not converge."""
     if not failed.problem.temperature_is_default:
         return None
     temperature = failed.problem.game.temperature * (10 if failed.answer is None else 0.1)
     problem = failed.problem.with_game(temperature=temperature)
-    return _Remedy(f"a temperature of {temperature:.3g}", problem, failed.solver)
+    return _Remedy(f"a temperature of {temperature:.3g}", problem, solver)
 
 
-def _attempt(problem: Problem, solver: GridSolver) -> _Attempt:
+def _attempt(problem: Problem, solver: Solver, remedies: tuple[str, ...] = ()) -> _Attempt:
     try:
-        answer = solver.solve(problem)
+        answer = dataclasses.replace(solver.solve(problem), remedies=remedies)
     except SolveError as error:
-        return _Attempt(problem, solver, None, Failure(Cause.INACCURATE, str(error)), -1)
-    return _Attempt(problem, solver, answer, _failure_of(problem, answer), problem.check(answer).score)
-
-
-def _failure_of(problem: Problem, answer: Answer) -> Failure | None:
-    return problem.check(answer).failure
+        return _Attempt(problem, None, Failure(Cause.INACCURATE, str(error)), -1)
+    verdict = problem.check(answer)
+    return _Attempt(problem, answer, verdict.failure, verdict.score)

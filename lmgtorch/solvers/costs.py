@@ -11,6 +11,7 @@ from lmgtorch.space import Range
 from lmgtorch.task import Task
 
 _SAMPLES, _ACTION_SAMPLES, _HALVINGS = 2**16, 1024, 12
+_NEGLIGIBLE = 0.02
 _MOST_ROUNDING = 0.01  # of the cost's spread
 
 
@@ -49,6 +50,8 @@ class Costs:
         excess = of_states - self._state_floor + (of_actions.median() - self._action_floor)
         self.typical = float(excess[excess > 0].median()) if (excess > 0).any() else self.scale
         """The median cost of one step over the ranges."""
+        self.negligible = _NEGLIGIBLE * self.typical
+        """An excess cost of one step that does not matter. Without the local law, a policy only hovers near its target."""
         dtype = checks.call_in_own_precision("the cost", task.cost, x[:2])[0].dtype
         self.rounding = torch.finfo(dtype if dtype.is_floating_point else x.dtype).eps * (abs(self.floor) + self.scale)
 

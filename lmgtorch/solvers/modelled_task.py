@@ -16,6 +16,8 @@ from lmgtorch.task import Function, Task
 
 _SAMPLES = 512
 _RUNAWAY = 10  # widths of a range from its middle
+# Rollouts end early once every step is under this share of the typical step.
+_STILL, _LOOK_EVERY = 1e-7, 8
 _FEWEST_STEPS, _MOST_STEPS = 25, 500
 
 
@@ -63,12 +65,17 @@ class ModelledTask:
         """Run a policy on the model. `noise` is added to its actions."""
         low, high, periodic = self.task.state.bounds(x)
         centre, reach = (low + high) / 2, (_RUNAWAY * (high - low)).masked_fill(periodic, torch.inf)
+        still = _STILL * self.typical_move * (high - low)
         states, actions, moved = [x], [], [x.new_ones(len(x), 1, dtype=torch.bool)]
         for step in range(steps):
             actions.append(policy(x))
             ahead = self.model.forward(x, actions[-1] if noise is None else actions[-1] + noise[step])
             moved.append(moved[-1] & ((ahead - centre).abs() < reach).all(-1, keepdim=True))
             states.append(x := torch.where(moved[-1], ahead, x))
+            if step % _LOOK_EVERY == 0 and noise is None and ((x - states[-2]).abs() <= still).all():
+                for history in (states, actions, moved):
+                    history.extend(history[-1:] * (steps - 1 - step))
+                break
         return Path(torch.stack(states), torch.stack(actions).nan_to_num(), torch.stack(moved[1:])[..., 0])
 
     def step_costs(self, path: Path) -> Float[Tensor, "steps n"]:

@@ -1,9 +1,11 @@
 """The local law as a solver: the Riccati equation at the cheapest state that can be held, in any dimension."""
 
+import dataclasses
 from dataclasses import dataclass
 
 import torch
 
+from lmgtorch import checks
 from lmgtorch.baselines.gaussian import GaussianBaseline
 from lmgtorch.errors import InputError, SolveError
 from lmgtorch.policies.base import Policy
@@ -26,9 +28,15 @@ class Riccati(Solver):
     """With limits on the actions, this is the clipped linear-quadratic regulator, and α and λ do not change it.
 
     With Gaussian actions, v is the game's exact value for the linearised model, and the policy is Eq. 12.
+
+    Args:
+        gentleness: With limits, it multiplies the price of moves. A gentler law costs more, and clips less.
     """
 
+    gentleness: float = 1.0
+
     def validate(self, task: Task, device: torch.device) -> None:
+        checks.positive("gentleness", self.gentleness)
         if task.goal is not None:
             raise InputError("solver=riccati holds a target, and does not apply to a task with a goal")
         if any(isinstance(axis, Choice) for axis in task.action.axes):
@@ -36,16 +44,17 @@ class Riccati(Solver):
 
     def solve(self, problem: Problem) -> Answer:
         try:
-            return _with_limits(problem) if problem.task.bounded else _with_noise(problem)
+            return _with_limits(problem, self.gentleness) if problem.task.bounded else _with_noise(problem)
         except SolveError as error:
             raise SolveError(f"there is no local law, because {error}") from error
 
 
-def _with_limits(problem: Problem) -> Answer:
-    if isinstance(law := problem.target.law, SolveError):
+def _with_limits(problem: Problem, gentleness: float) -> Answer:
+    if isinstance(law := problem.target.law(gentleness), SolveError):
         raise law
     value = _value(problem, law.regulator, law.regulator.cost)
-    return _answer(problem, value, law.policy(problem.task, problem.game), law.regulator.cost)
+    answer = _answer(problem, value, law.policy(problem.task, problem.game), law.regulator.cost)
+    return dataclasses.replace(answer, local_law=law)
 
 
 def _with_noise(problem: Problem) -> Answer:
@@ -72,6 +81,6 @@ def _answer(problem: Problem, value: QuadraticValue, policy: Policy, step_cost: 
         value=value,
         policy=policy,
         step_cost=step_cost,
-        has_local_law=problem.task.bounded,
+        is_global=False,
         advice=_ADVICE,
     )

@@ -47,7 +47,7 @@ def choose_alpha(
         data: What the model was fitted to. It gives the refits, the starts and the noise of the plausible plants.
         trial: How each is tried. The default is 100 episodes of 500 steps.
         vary: Values of `actuator_gain`, `action_delay`, `sensor_noise` or an `Exact` model's parameters, each
-            tried alone; or a list of such mappings, each tried in every combination. None means a mild variation of each.
+            tried alone; or a list of such mappings, each tried in every combination. By default each varies mildly.
         refits: How many models are fitted to resampled data.
         noise: The standard deviation of each reading, as `Log.sensor_noise` gives it.
         untrained: What the refits start from, for a module that would otherwise keep what it has learned.

@@ -38,6 +38,7 @@ def learn(
     alpha: float = 0.75,
     temperature: float | None = None,
     episode_steps: int | None = None,
+    action_share: float = 1.0,
     descent: Descent | None = None,
     seed: int = 0,
     callback: Callable[[int, FitStep], None] | None = None,
@@ -56,7 +57,17 @@ def learn(
         number = len(parts) + 1
         share = steps * number // rounds - sum(map(len, parts))
         round_seed = seeds.stream(seed, f"round {number}")
-        parts.append(collect(task, plant, share, episode_steps=episode_steps, controller=controller, seed=round_seed))
+        parts.append(
+            collect(
+                task,
+                plant,
+                share,
+                episode_steps=episode_steps,
+                controller=controller,
+                action_share=action_share,
+                seed=round_seed,
+            )
+        )
         data, random_rounds = Transitions.join(parts), random_rounds + (controller is None)
         report = None if callback is None else partial(callback, number)
         fitted = fit(model, task, data, descent=descent, seed=seed, callback=report)

@@ -45,7 +45,7 @@ class Rollouts(NamedTuple):
     ran_away: Bool[Tensor, " n"]
     """It ended outside the ranges."""
     overshoots: Bool[Tensor, " n"]
-    """Its motion reverses at most steps, and does not die down."""
+    """Its motion reverses at most steps and does not die down, or it leaps across a whole range in one step."""
     cost: Float[Tensor, " n"]
     final_cost: Float[Tensor, " n"]
     """Of one step, in the last leg."""
@@ -104,7 +104,8 @@ class _Batch:
             results.cost[rows] += costs.sum(0) + lost * costs[-1] * len(costs) * (COSTED_LEGS - 1 - leg)
 
         cost, (moves, overshoots) = costs.mean(0), self._motion(path, on_the_way)
-        results.overshoots[rows] = overshoots & ~self.noisy[rows] & ~arrived
+        # Eq. 12 is a small-Δt limit, and overshoots if its gain is high. Actions with limits may rightly chatter.
+        results.overshoots[rows] = overshoots & ~self.noisy[rows] & (not task.bounded)
         done = arrived if task.goal is not None else self._has_settled(rows, after[-1], cost, moves)
         done &= task.goal is not None or leg + 1 >= COSTED_LEGS
         failed = lost | results.trespassed[rows]
@@ -120,7 +121,10 @@ class _Batch:
         earlier, later = (half.mean(0) for half in moves.norm(dim=-1).tensor_split(2))
         reversals = ((moves[1:] * moves[:-1]).sum(-1) < 0).sum(0) / path.moved[1:].sum(0).clamp(min=1)
         size = later / self._modelled.typical_move.norm()
-        return size, (reversals > 0.6) & (~path.moved[-1] | ((size > 1e-3) & (later > 0.8 * earlier)))
+        swings = (reversals > 0.6) & (~path.moved[-1] | ((size > 1e-3) & (later > 0.8 * earlier)))
+        # The first large move decides: a leap out of a small move is the controller's doing, and not a runaway's.
+        sizes = moves.abs().amax(-1)
+        return size, swings | (sizes.gather(0, (sizes > 0.3).int().argmax(0, keepdim=True))[0] > 1)
 
     def _has_settled(self, rows: Tensor, x: Tensor, cost: Tensor, moves: Tensor) -> Bool[Tensor, " rows"]:
         standard, noisy, costs = self._standard, self.noisy[rows], self._modelled.costs

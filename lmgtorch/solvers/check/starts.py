@@ -47,6 +47,8 @@ def choose_starts(modelled: ModelledTask, target: Target, given: Tensor | None) 
         main = given if not task.bounded else given.unique(dim=0)  # with noise, equal starts end differently
         main, description = main[:: (len(main) - 1) // _MOST_GIVEN + 1].to(modelled.device), "the given starts"
     near, graded = _around_target(modelled, target)
+    if given is not None and task.bounded:  # the user has said where the controller's cost matters
+        graded = graded[:0]
     states = task.state.confine(torch.cat([main, near, graded]))
     kinds = torch.cat([torch.full((len(part),), kind) for kind, part in enumerate((main, near, graded))])
     kept = ~task.in_goal(states) & ~task.is_forbidden(states)
@@ -78,7 +80,7 @@ def _around_target(modelled: ModelledTask, target: Target) -> tuple[Tensor, Tens
         # With Gaussian actions the main rollouts are noisy, and these show whether the policy overshoots.
         return x[:0], (x - offsets / 2)[: 0 if task.bounded else _NEAR]
     near = _NEAR_SHARE * offsets[:_NEAR]
-    if isinstance(law := target.law, VerifiedLaw):  # an unstable plant may be past saving even this close
+    if isinstance(law := target.law(), VerifiedLaw):  # an unstable plant may be past saving even this close
         near = near / law.region(near).sqrt().clamp(min=1)[:, None]
     shares = _NEAR_SHARE * (_FARTHEST_SHARE / _NEAR_SHARE) ** torch.linspace(0, 1, _GRADED).to(x).sqrt()
     return target.state + near, target.state + (shares[:, None] * offsets[-_GRADED:])[: _GRADED * task.bounded]

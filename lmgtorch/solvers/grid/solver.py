@@ -1,4 +1,4 @@
-"""What the solvers on a grid share: their options, the refinement of the grid, and the step from weights to a policy."""
+"""What the solvers on a grid share: their options, the refinement of the grid, and the making of the policy."""
 
 import dataclasses
 from abc import abstractmethod
@@ -16,7 +16,7 @@ from lmgtorch.errors import InputError, SolveError, TooLargeError
 from lmgtorch.solvers.answer import Answer
 from lmgtorch.solvers.base import Solver
 from lmgtorch.solvers.checkpoint import Checkpoints
-from lmgtorch.solvers.grid.actions import actions_of
+from lmgtorch.solvers.grid.actions import FINE_GRID_AXES, actions_of
 from lmgtorch.solvers.grid.equation import Equation, Solution, usable_bytes
 from lmgtorch.solvers.grid.refinement import refine
 from lmgtorch.solvers.handover import with_local_law
@@ -25,6 +25,7 @@ from lmgtorch.task import Function, Task
 from lmgtorch.values.grid import GridValue
 
 LONG_HORIZON = 10_000  # steps
+_SMALL_RESIDUAL = 0.03
 
 Report = Callable[[float], None]
 Method = Callable[[Equation, Basis, Baseline, Function | None, int, Report], Solution]
@@ -129,9 +130,10 @@ class GridSolver(GridOptions, Solver):
             value=value,
             policy=actions.policy(problem, value, solution.baseline),
             step_cost=_step_cost(problem, solution, value),
+            is_fine=len(task.state) <= FINE_GRID_AXES and measured.within(_SMALL_RESIDUAL),
             residual=measured.residual,
             cut_at=LONG_HORIZON if is_cut else None,
-            advice=f"A {solution.basis} grid may be too coarse: raise the resolution (try {finer}), or narrow the ranges",
+            advice=f"A {solution.basis} grid may be too coarse: try a resolution of {finer}, or narrower ranges",
         )
         return with_local_law(problem, answer) if self.local_law else answer
 

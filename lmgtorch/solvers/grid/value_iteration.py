@@ -82,8 +82,9 @@ class _Method:
         reached = iteration.run(start, max_steps, report)
         if not reached.size < TOLERANCE:
             raise SolveError(
-                f"the solve did not converge in {max_steps} steps on a {basis} basis: an iteration's change still spans "
-                f"{reached.size:.2g} of the largest one-step cost. Raise the temperature or max_steps, or set a discount"
+                f"the solve did not converge in {max_steps} steps on a {basis} basis: an iteration's change still "
+                f"spans {reached.size:.2g} of the largest one-step cost. Raise the temperature or max_steps, or set a "
+                "discount"
             )
         return iteration.solution(reached)
 

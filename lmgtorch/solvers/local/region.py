@@ -4,6 +4,7 @@ A rollout is good if what it costs is within 25% of how far v falls along it. On
 cost within 25% of v. The region reaches up to the first level at which more than 5% of the rollouts are not good.
 """
 
+import itertools
 import math
 
 import torch
@@ -14,8 +15,11 @@ from lmgtorch.errors import SolveError
 from lmgtorch.policies.joined import LawRegion
 from lmgtorch.policies.local_law import LocalLaw
 from lmgtorch.solvers.local.regulator import Regulator
-from lmgtorch.solvers.modelled_task import ModelledTask
+from lmgtorch.solvers.modelled_task import ModelledTask, Path
 
+SIZES = (0.5, 1.0, 2.0, 4.0, 16.0)
+"""The multiples of the region at which the law may take over. The first leaves a margin for errors of the model."""
+_WEAK_GAIN = 0.67
 _COST_TOLERANCE, _MOST_BAD = 0.25, 0.05
 _LEVELS, _SAMPLES_A_LEVEL = 28, 36
 # The lowest level, as a share of that at which the actions first clip.
@@ -26,8 +30,11 @@ _SETTLED = 0.02
 _DEMAND_TIMES = (0, 1, 2, 3, 5, 8, 12, 18, 27, 40, 60, 90, 135, 200)
 
 
-def region_of(modelled: ModelledTask, regulator: Regulator, law: LocalLaw) -> LawRegion:
-    """Raises `SolveError`, with the reason, if the law works in no region."""
+def region_of(modelled: ModelledTask, regulator: Regulator, law: LocalLaw) -> tuple[LawRegion, float]:
+    """The region, and the largest of `SIZES` from which the law still converges when the actuator is weak.
+
+    Raises `SolveError`, with the reason, if the law works in no region.
+    """
     low, high, _ = modelled.task.state.bounds(regulator.state)
     widths = high - low
     eigenvalues, vectors = torch.linalg.eigh(regulator.matrix * widths * widths[:, None])
@@ -40,7 +47,7 @@ def region_of(modelled: ModelledTask, regulator: Regulator, law: LocalLaw) -> La
     levels = torch.logspace(math.log10(_LOWEST_LEVEL * first_clip), math.log10(highest), _LEVELS).to(widths)
     errors = _samples(modelled, regulator, factor, demand, levels, anywhere)
     errors = law.error(modelled.task.state.confine(regulator.state + errors))
-    is_good, is_safe = _try_from(modelled, regulator, law, factor, errors)
+    is_good, is_safe, bears_weakness = _try_from(modelled, regulator, law, factor, errors)
     nearest = (_level(errors, factor).log()[:, None] - levels.log()).abs().argmin(1)
 
     first, last = _good_span(nearest, is_good, is_safe)
@@ -50,7 +57,14 @@ def region_of(modelled: ModelledTask, regulator: Regulator, law: LocalLaw) -> La
     unclipped = (errors @ demand).abs().amax(-1) <= 1
     wider = max(last, _good_span(nearest[unclipped], is_good[unclipped], is_safe[unclipped])[1])
     shrink = 0.0 if wider == _LEVELS - 1 else float(levels[last] / levels[wider])
-    return LawRegion(factor / levels[last].sqrt(), demand, shrink)
+    region = LawRegion(factor / levels[last].sqrt(), demand, shrink)
+    distances, safe_size = region(errors), SIZES[0]
+    for smaller, size in itertools.pairwise(SIZES):
+        shell = (distances > smaller**2) & (distances <= 2 * size**2)  # the law has some weight up to there
+        if (shell & ~(bears_weakness & is_safe)).sum() > _MOST_BAD * shell.sum():
+            break
+        safe_size = size
+    return region, safe_size
 
 
 def _level(errors: Tensor, factor: Tensor) -> Tensor:
@@ -82,20 +96,26 @@ def _samples(
 
 def _try_from(
     modelled: ModelledTask, regulator: Regulator, law: LocalLaw, factor: Tensor, errors: Tensor
-) -> tuple[Bool[Tensor, " n"], Bool[Tensor, " n"]]:
-    """Whether each rollout is good, and whether it keeps out of forbidden states."""
-    task, discount = modelled.task, modelled.task.discount or 1.0
-    path = modelled.simulate(law.forward, regulator.state + errors, _settling_steps(modelled, regulator, factor))
+) -> tuple[Bool[Tensor, " n"], Bool[Tensor, " n"], Bool[Tensor, " n"]]:
+    """Whether each rollout is good, whether it keeps out of forbidden states, and whether it bears a weak actuator."""
+    task, discount, count = modelled.task, modelled.task.discount or 1.0, len(errors)
+    gains = errors.new_tensor([1, _WEAK_GAIN]).repeat_interleave(count)[:, None]
+    both = modelled.simulate(
+        lambda x: regulator.action.lerp(law.forward(x), gains),
+        regulator.state + errors.repeat(2, 1),
+        _settling_steps(modelled, regulator, factor),
+    )
+    first, last = _level(law.error(both.states[[0, -1], count:]), factor)
+    bears_weakness, path = both.moved[-1, count:] & (last < first), Path(*(each[:, :count] for each in both))
+
     errors = law.error(path.states)
-    added = torch.cat([errors[:-1], path.actions - regulator.action], dim=-1).square() @ regulator.added_weights
     weights = discount ** torch.arange(len(errors)).to(errors)
-    spent = weights[:-1] @ (modelled.step_costs(path) - regulator.cost + added)
+    spent = weights[:-1] @ (modelled.step_costs(path) - regulator.cost + errors[:-1].square() @ regulator.ridge)
     fall = _level(errors[0], factor) - weights[-1] * _level(errors[-1], factor)
     along_slope = (errors[0] - weights[-1] * errors[-1]) @ regulator.slope
     is_good = path.moved[-1] & ((spent - along_slope - fall).abs() <= _COST_TOLERANCE * fall)
-    if task.forbidden is None:
-        return is_good, torch.ones_like(is_good)
-    return is_good, ~task.is_forbidden(path.states[0]) & ~task.trespasses(path.states[:-1], path.states[1:]).any(0)
+    trespassed = task.is_forbidden(path.states[0]) | task.trespasses(path.states[:-1], path.states[1:]).any(0)
+    return is_good, ~trespassed, bears_weakness
 
 
 def _settling_steps(modelled: ModelledTask, regulator: Regulator, factor: Tensor) -> int:

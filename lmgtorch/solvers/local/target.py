@@ -18,9 +18,6 @@ from lmgtorch.solvers.modelled_task import ModelledTask
 from lmgtorch.space import Range
 from lmgtorch.task import Task
 
-# Of the typical cost of a step.
-_NOTICEABLE = 0.02
-
 
 class RestPoint(NamedTuple):
     state: Float[Tensor, " state"]
@@ -32,6 +29,8 @@ class RestPoint(NamedTuple):
 class VerifiedLaw(NamedTuple):
     regulator: Regulator
     region: LawRegion
+    safe_size: float
+    """The multiple of the region from which the law converges even with a weak actuator."""
 
     def policy(self, task: Task, game: Game) -> LocalLaw:
         return _policy(task, game, self.regulator)
@@ -40,6 +39,7 @@ class VerifiedLaw(NamedTuple):
 class Target:
     def __init__(self, modelled: ModelledTask) -> None:
         self._modelled, self._task, self._system = modelled, modelled.task, ScaledSystem(modelled)
+        self._laws: dict[float, VerifiedLaw | SolveError] = {}
 
     @cached_property
     def rest(self) -> RestPoint | None:
@@ -56,24 +56,32 @@ class Target:
     @property
     def may_be_beaten(self) -> bool:
         """Whether the rest point costs noticeably more than the cheapest state, so that a cycle might be cheaper."""
-        return self.rest is not None and self.rest.cost > _NOTICEABLE * self._modelled.costs.typical
+        return self.rest is not None and self.rest.cost > self._modelled.costs.negligible
 
-    @cached_property
-    def law(self) -> VerifiedLaw | SolveError:
-        """The local law for actions with limits, or the reason that there is none."""
-        try:
-            if not all(isinstance(axis, Range) for axis in self._task.action.axes):
-                raise SolveError("not every action is a range")
-            regulator = regulator_at(self._system, self._required(self._smooth))
-            return VerifiedLaw(regulator, region_of(self._modelled, regulator, _policy(self._task, Game(0), regulator)))
-        except SolveError as error:
-            return error
+    def law(self, gentleness: float = 1.0) -> VerifiedLaw | SolveError:
+        """The local law for actions with limits, or the reason that there is none.
+
+        Args:
+            gentleness: Multiplies the price of moves.
+        """
+        if gentleness not in self._laws:
+            try:
+                self._laws[gentleness] = self._verified_law(gentleness)
+            except SolveError as error:
+                self._laws[gentleness] = error
+        return self._laws[gentleness]
 
     def priced_regulator(self, price: Float[Tensor, " action"]) -> Regulator:
         """The regulator for Gaussian actions, which cost price·u²."""
         system = ScaledSystem(self._modelled, price)
         smooth = None if self._rough is None else rest_point.polish(system, self._rough)
         return regulator_at(system, self._required(smooth))
+
+    def _verified_law(self, gentleness: float) -> VerifiedLaw:
+        if not all(isinstance(axis, Range) for axis in self._task.action.axes):
+            raise SolveError("not every action is a range")
+        regulator = regulator_at(self._system, self._required(self._smooth), gentleness)
+        return VerifiedLaw(regulator, *region_of(self._modelled, regulator, _policy(self._task, Game(0), regulator)))
 
     @cached_property
     def _rough(self) -> Tensor | None:
@@ -85,7 +93,7 @@ class Target:
             return None
         # Newton's method finds any stationary point. With a discount, the best state to hold is not the cheapest.
         dearer = float(self._system.cost(smooth.z[None]) - self._system.cost(self._rough[None]))
-        return smooth if self._task.discount or dearer <= _NOTICEABLE * self._modelled.costs.scale else None
+        return smooth if self._task.discount or dearer <= self._modelled.costs.negligible else None
 
     def _required(self, smooth: rest_point.SmoothRestPoint | None) -> rest_point.SmoothRestPoint:
         if self._task.goal is not None:
