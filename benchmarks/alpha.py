@@ -52,7 +52,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         scratch = Path(folder)
         print_table(
-            "The worst mean cost over the true plants (target: at most 5% above the best)",
+            "The worst mean cost over the true plants",
             ["case", "seed", "chosen α", "its cost", "α = 0", "α = 1", "best fixed α", "above the best"],
             (
                 cost_row(name, overrides, plants, seed, scratch)
@@ -61,7 +61,7 @@ def main() -> None:
             ),
         )
         print_table(
-            "Whole runs (target: a ratio of 10)",
+            "Whole runs",
             ["case", "α = 0.75 (s)", "auto (s)", "ratio"],
             (time_row(name, overrides, scratch) for name, overrides, _ in CASES),
         )

@@ -4,12 +4,13 @@ import time
 from collections.abc import Callable
 
 import torch
-from lmgtorch.solvers.planning import Plan
-from lmgtorch.solvers.posing import pose
 
 import lmgtorch as lmg
+from lmgtorch.basis.multilinear import Multilinear
+from lmgtorch.solvers.grid.actions import actions_of
+from lmgtorch.solvers.grid.equation import Equation
 from lmgtorch.solvers.grid.tabled_backup import TabledBackup
-from lmgtorch.solvers.problem import Resources
+from lmgtorch.solvers.solve import prepare
 
 TASK = lmg.Task(
     state=lmg.Space(p=lmg.Range(-2.4, 2.4), theta=lmg.Angle(), dp=lmg.Range(-6, 6), omega=lmg.Range(-12, 12)),
@@ -36,19 +37,18 @@ def main() -> None:
         return
     print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}")
     taken = seconds(lambda: lmg.solve(TASK, MODEL, resolution=RESOLUTION, device="cuda"), 1)
-    print(f"10⁸ states: {taken:.0f} s with compiling (target: 60), {torch.cuda.max_memory_allocated() / 1e9:.1f} GB")
+    print(f"10⁸ states: {taken:.0f} s with compiling, {torch.cuda.max_memory_allocated() / 1e9:.1f} GB")
 
-    resources = Resources(torch.device("cuda"))
-    plan = Plan(TASK, "auto", RESOLUTION, None, 1, resources)
-    problem, baseline = pose(TASK, MODEL, plan.bases[0], plan.baseline, 1, 0.75, None, resources)
-    backup = TabledBackup(problem, plan.bases[0], baseline, 0)  # type: ignore[arg-type]
+    problem, basis = prepare(TASK, MODEL, 0.75, device="cuda")[0], Multilinear(TASK.state, RESOLUTION)
+    equation = Equation(problem.modelled, problem.game, problem.modelled.costs.scale)
+    backup = TabledBackup(equation, basis, actions_of(TASK, lookahead=1).baseline(problem, basis), 0)
     values, copy = backup.cost.clone(), backup.cost.clone()
     # What any backup must move: the table and the costs, v in, and its change out.
     moved = sum(tensor.nbytes for tensor in backup.tensors()) + 2 * values.nbytes
     backup(problem.game, values, torch.float32)  # compiles it
     ours = moved / seconds(lambda: backup(problem.game, values, torch.float32), 20)
     peak = 2 * values.nbytes / seconds(lambda: copy.copy_(values), 20)
-    print(f"Backup: {ours / 1e9:.0f} GB/s, {ours / peak:.0%} of a copy's {peak / 1e9:.0f} GB/s (target: 50%)")
+    print(f"Backup: {ours / 1e9:.0f} GB/s, {ours / peak:.0%} of a copy's {peak / 1e9:.0f} GB/s")
 
 
 if __name__ == "__main__":

@@ -36,11 +36,11 @@ def quality(policy: Callable[[Tensor], Tensor]) -> list[str]:
     return cells
 
 
-def iterate(sweep: Callable[[Any], Any], values: Any, tolerance: float) -> tuple[Any, int]:
-    for sweeps in range(1, 10_000):
-        values, before = sweep(values), values
+def iterate(backup: Callable[[Any], Any], values: Any, tolerance: float) -> tuple[Any, int]:
+    for iterations in range(1, 10_000):
+        values, before = backup(values), values
         if float((change := values - before).max() - change.min()) < tolerance:
-            return values, sweeps
+            return values, iterations
     raise RuntimeError("value iteration did not converge")
 
 
@@ -65,10 +65,14 @@ def solver_rows() -> list[list[object]]:
         outcomes = matrix.mv(v).view(ACTIONS, -1) + grid.action_cost[:, None]
         return grid.cost + offset - TEMPERATURE * (outcomes / -TEMPERATURE).logsumexp(0)
 
-    values, sweeps = iterate(plain, torch.zeros_like(grid.cost), 1e-3 * grid.scale)
+    values, iterations = iterate(plain, torch.zeros_like(grid.cost), 1e-3 * grid.scale)
     seconds = grid.seconds + time.perf_counter() - started
     rows.append(
-        [f"Plain, stored matrix ({sweeps} sweeps)", f"{seconds:.1f}", *quality(grid.policy(values, TEMPERATURE))]
+        [
+            f"Plain, stored matrix ({iterations} iterations)",
+            f"{seconds:.1f}",
+            *quality(grid.policy(values, TEMPERATURE)),
+        ]
     )
 
     def backup(v: Any, columns: Any, entries: Any, cost: Any, action_cost: Any) -> Any:
@@ -85,10 +89,14 @@ def solver_rows() -> list[list[object]]:
     tables = [*corners, *(jax.numpy.asarray(part.numpy()) for part in (grid.cost, grid.action_cost))]
     start = 0 * jitted(tables[2], *tables).block_until_ready()  # its compile time is not counted
     started = time.perf_counter()
-    found, sweeps = iterate(lambda v: jitted(v, *tables), start, 1e-3 * grid.scale)
+    found, iterations = iterate(lambda v: jitted(v, *tables), start, 1e-3 * grid.scale)
     seconds, values = grid.seconds + time.perf_counter() - started, torch.tensor(found.tolist())
     rows.append(
-        [f"JAX, jitted, float32 ({sweeps} sweeps)", f"{seconds:.1f}", *quality(grid.policy(values, TEMPERATURE))]
+        [
+            f"JAX, jitted, float32 ({iterations} iterations)",
+            f"{seconds:.1f}",
+            *quality(grid.policy(values, TEMPERATURE)),
+        ]
     )
     values, seconds = quantecon_values(grid)
     return [*rows, ["QuantEcon", f"{seconds:.1f}", *quality(grid.policy(values))]]
@@ -112,12 +120,12 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         header = ["seed", "l = 0.5", "l = 0.6", "l = 0.7", "seconds", "peak GB"]
         rows = (learned_row(seed, Path(folder)) for seed in seeds)
-        print_table("An MLP from 5,000 steps (target: 95% at 0.5 and 0.6, in 120 s)", header, rows)
+        print_table("An MLP from 5,000 steps", header, rows)
         growth = (growth_row(resolution, Path(folder)) for resolution in GROWTH)
-        print_table("Growth (target: ten million states in 4 GB)", ["states", "seconds", "peak GB", *lengths], growth)
+        print_table("Growth", ["states", "seconds", "peak GB", *lengths], growth)
         # Last, since a child's peak memory starts from its parent's.
         print_table(
-            "The 15 × 32 × 15 × 31 grid (target: 3 times the plain speed)",
+            "The 15 × 32 × 15 × 31 grid",
             ["solver", "seconds", *lengths],
             solver_rows(),
         )

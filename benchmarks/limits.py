@@ -71,10 +71,8 @@ def main() -> None:
                 heavy = [command("evaluate.py", scratch, f"run={run.folder}", "vary={m:[2]}") for run in runs]
                 results.append(result_row("The same at twice the mass", metric, heavy))
     header = ["case", "metric", "median", "lowest", "highest", "slowest run (s)"]
-    print_table(f"Results over {len(seeds)} seeds (target for a run: 30 s)", header, results)
-    print_table(
-        "One control step, NumPy in and out (target: 0.3 ms)", ["case", "lmgtorch (ms)", "policy network (ms)"], steps
-    )
+    print_table(f"Results over {len(seeds)} seeds", header, results)
+    print_table("One control step, NumPy in and out", ["case", "lmgtorch (ms)", "policy network (ms)"], steps)
 
 
 if __name__ == "__main__":

@@ -105,8 +105,8 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         scratch = Path(folder)
         header = ["rows", "read and fit (s)", "peak GB", "peer: genfromtxt alone (s)", "peak GB"]
-        print_table("A CSV log and NRBF (target for a million rows: 60 s, 2 GB)", header, growth_rows(scratch))
-        print_table("One control step of the disk (target for C: 1 µs)", ["form", "µs"], step_rows(scratch))
+        print_table("A CSV log and NRBF", header, growth_rows(scratch))
+        print_table("One control step of the disk", ["form", "µs"], step_rows(scratch))
         if not REAL_LOG.exists():
             print(f"\nThe real log is not at {REAL_LOG}, so its table is left out.")
             return

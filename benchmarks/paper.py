@@ -117,7 +117,7 @@ def main() -> None:
     for name, sweep, picture in PICTURES:
         save(name, Path(OUTPUTS, "reports", sweep, f"comparison-{picture}.png").read_bytes())
     print_results()
-    print(f"\nIn all: {(time.perf_counter() - started) / 60:.1f} minutes (target: 20). Reports: {OUTPUTS / 'reports'}")
+    print(f"\nIn all: {(time.perf_counter() - started) / 60:.1f} minutes. Reports: {OUTPUTS / 'reports'}")
 
 
 if __name__ == "__main__":

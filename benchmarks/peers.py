@@ -109,7 +109,7 @@ def main() -> None:
     print_table(f"One control step, and the return of {MPPI_EPISODES} episodes", ["controller", "ms", "return"], acting)
     sac, theirs = sac_row()
     rows = [["lmgtorch, median time and worst return of 5 seeds", "100", f"{ours:.2f}", f"{worst:.1f}"], sac]
-    title = f"Learning to a return of {GOOD_RETURN}: {theirs / ours:.0f} times sooner (target: 100)"
+    title = f"Learning to a return of {GOOD_RETURN}: {theirs / ours:.0f} times sooner"
     print_table(title, ["method", "real steps", "seconds", "return"], rows)
 
 

@@ -87,11 +87,9 @@ def main() -> None:
             (name, command("train.py", Path(scratch), f"model={name}")) for name in ("nrbf", "mlp", "linear", "exact")
         )
         rows = ([name, f"{run.seconds:.1f}", f"{run.gigabytes:.2f}"] for name, run in runs)
-        print_table("Whole runs (target for nrbf: 30 s, 1.5 GB)", ["model", "seconds", "peak GB"], rows)
+        print_table("Whole runs", ["model", "seconds", "peak GB"], rows)
     answers = ["ρ/Δt", "v(π, 0)", "v(π/2, −2)", "u(π/2, −2)", "u(0.2, 0)"]
-    print_table(
-        "The solve (target: 2 s)", ["α", *answers, "solve (s)", "plain (s)", "plain ρ/Δt"], map(solve_row, ALPHAS)
-    )
+    print_table("The solve", ["α", *answers, "solve (s)", "plain (s)", "plain ρ/Δt"], map(solve_row, ALPHAS))
     print_table(
         f"Mean arrival time (s), lowest to highest of {seeds} seeds",
         ["model", "lowest success", *(f"α = {alpha:g}" for alpha in ALPHAS)],

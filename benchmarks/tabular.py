@@ -126,7 +126,7 @@ def main() -> None:
         print(f"\nThe street maps are not in {SHARED / 'maps'}, so their table is left out.")
         return
     header = ["map", "solver", "seconds", "peak GB", "steps to the goal", "by the likeliest action"]
-    print_table("Street maps (target on the larger: 5 times faster than either peer, in 4 GB)", header, map_rows())
+    print_table("Street maps", header, map_rows())
 
 
 if __name__ == "__main__":

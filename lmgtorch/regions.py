@@ -26,6 +26,8 @@ _MOST_PIXELS, _MOST_PIXELS_AN_AXIS = 2**18, 256
 _FIRST_SAMPLES, _SAMPLES = 2**16, 2**20
 _ENOUGH_POINTS = 64
 _MOST_SAMPLES_A_MOVE, _MOVES_AT_ONCE = 2**14, 256
+# As shares of the ranges: parts thinner than the first are traced further, and the second is a fine step.
+_THIN, _FINE = 2**-9, 2**-11
 _HALVES = (0.25, 0.75)  # the middles of the two halves of a move
 
 
@@ -95,24 +97,22 @@ class Region:
     def points(self) -> Float[Tensor, "n state"]:
         """States in the region. It has none if it covers less than about a millionth of the ranges."""
         found = self._inside(_widened(self.space).scatter(_FIRST_SAMPLES))
-        return found if len(found) >= _ENOUGH_POINTS else self._spread(self._survey)
+        return found if len(found) >= _ENOUGH_POINTS else torch.cat([self._survey, self._thin_parts])
 
     @cached_property
     def thickness(self) -> Float[Tensor, " state"]:
         """Along each axis, the length that three quarters of the chords through the region exceed."""
-        low, high, _ = self.space.bounds(self.points)
-        if not len(self.points):
-            return torch.full_like(low, math.inf)
-        points = self.points[:: len(self.points) // _ENOUGH_POINTS + 1]
-        lengths = 2 ** torch.linspace(-24, 0, 97, dtype=torch.float64)
-        offsets = torch.stack([lengths, -lengths])[:, None, :, None] * (high - low).diag()[:, None]
-        stays = self._test(points[:, None, None, None] + offsets).cumprod(-1)
-        reaches = torch.where(stays[..., -1] > 0, math.inf, (stays * lengths).amax(-1).clamp(min=lengths[0]))
-        return reaches.sum(1).quantile(0.25, dim=0, interpolation="lower") * (high - low)
+        return self._chords(self.points)
+
+    @cached_property
+    def finest_detail(self) -> Float[Tensor, " state"]:
+        """Along each axis, a step that misses no part of the region, even a thin wall beside a thick block."""
+        low, high, _ = self.space.bounds(self._survey)
+        return self._chords(self._thin_parts).minimum(_FINE * (high - low))
 
     @cached_property
     def map(self) -> RegionMap:
-        points, extent = self._spread(self._survey), _widened(self.space)
+        points, extent = torch.cat([self._survey, self._thin_parts]), _widened(self.space)
         axes = [axis for axis in range(len(self.space)) if not self._test(self._redrawn(points, axis)).all()] or [0]
         shape = [min(int(_MOST_PIXELS ** (1 / len(axes))), _MOST_PIXELS_AN_AXIS)] * len(axes)
         touched = torch.zeros(shape, dtype=torch.bool)
@@ -124,16 +124,11 @@ class Region:
         inner = distances[tuple(slice(each, each + shape[0]) for each in padding)]
         return RegionMap(self.space, axes, torch.from_numpy(inner.clip(max=255).astype(np.uint8)))
 
-    def is_met(self, start: Tensor, end: Tensor, finest: float = math.inf) -> Bool[Tensor, "*batch"]:
-        """Whether each move ends in the region, or passes through it in a step that is longer than the region is thick.
-
-        Args:
-            finest: As a share of the ranges, the step above which a move is sampled even if the region is thicker.
-        """
+    def is_met(self, start: Tensor, end: Tensor, detail: Float[Tensor, " state"]) -> Bool[Tensor, "*batch"]:
+        """Whether each move ends in the region, or is longer than `detail` along some axis and passes through it."""
         start, shape = start.expand_as(end).reshape(-1, end.shape[-1]), end.shape[:-1]
         met, move = self._contains(end.reshape(start.shape)), self.space.wrap(end.reshape(start.shape) - start)
-        low, high, _ = self.space.bounds(move)
-        lengths = (move.abs() / self.thickness.to(move).minimum(finest * (high - low))).amax(-1)
+        lengths = (move.abs() / detail.to(move)).amax(-1)
         long = (~met & (lengths > 1)).nonzero()[:, 0]
         if len(long):
             for rows in long[self.map.is_touched(start[long], start[long] + move[long], slack=1)].split(_MOVES_AT_ONCE):
@@ -150,13 +145,34 @@ class Region:
     def _survey(self) -> Float[Tensor, "n state"]:
         return self._inside(_widened(self.space).scatter(_SAMPLES))
 
-    def _spread(self, points: Tensor) -> Tensor:
-        """More points of a thin region, found by moving the known ones along one axis at a time."""
+    @cached_property
+    def _thin_parts(self) -> Float[Tensor, "n state"]:
+        """A survey finds only a few points of a thin wall. Moving those along one axis at a time finds the rest."""
+        points = self._thin_among(self._survey)
         for attempt in range(3 * len(self.space)):
             if 0 < len(points) < _FIRST_SAMPLES:
                 repeated = points.repeat(_FIRST_SAMPLES // len(points), 1)
-                points = torch.cat([points, self._inside(self._redrawn(repeated, attempt % len(self.space)))])
+                found = self._inside(self._redrawn(repeated, attempt % len(self.space)))
+                points = torch.cat([points, self._thin_among(found)])
         return points
+
+    def _thin_among(self, points: Tensor) -> Tensor:
+        low, high, _ = self.space.bounds(points)
+        is_thin = torch.zeros(len(points), dtype=torch.bool)
+        for step in (_THIN * (high - low)).diag():
+            ends_ahead = (~self._test(points + step)).nonzero()[:, 0]
+            is_thin[ends_ahead[~self._test(points[ends_ahead] - step)]] = True
+        return points[is_thin]
+
+    def _chords(self, points: Tensor) -> Float[Tensor, " state"]:
+        low, high, _ = self.space.bounds(points)
+        if not len(points):
+            return torch.full_like(low, math.inf)
+        lengths = 2 ** torch.linspace(-24, 0, 97, dtype=torch.float64)
+        offsets = torch.stack([lengths, -lengths])[:, None, :, None] * (high - low).diag()[:, None]
+        stays = self._test(points[:: len(points) // _ENOUGH_POINTS + 1, None, None, None] + offsets).cumprod(-1)
+        reaches = torch.where(stays[..., -1] > 0, math.inf, (stays * lengths).amax(-1).clamp(min=lengths[0]))
+        return reaches.sum(1).quantile(0.25, dim=0, interpolation="lower") * (high - low)
 
     def _redrawn(self, points: Tensor, axis: int) -> Tensor:
         """At most `_FIRST_SAMPLES` of the points, each with a new random position along one axis."""

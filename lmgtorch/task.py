@@ -18,9 +18,6 @@ from lmgtorch.space import Angle, Axis, Choice, Gaussian, Range, Space
 Horizon = Literal["average cost", "first exit", "discounted"]
 Function = Callable[[Tensor], Tensor]
 
-# As a share of the ranges. A thin wall may be part of a region that is thick elsewhere, so every move is sampled.
-_THINNEST_WALL = 2**-12
-
 
 class Sensing(NamedTuple):
     """Positions in the state: the axes that sensors read, the rates, and what each of those is the rate of."""
@@ -183,13 +180,13 @@ class Task(System):
         """
         if self.goal is None or not self.bounded:
             return self.in_goal(end.reshape(-1, end.shape[-1])).reshape(end.shape[:-1])
-        return self.goal_region.is_met(start, end)
+        return self.goal_region.is_met(start, end, self.goal_region.thickness)
 
     def trespasses(self, start: Tensor, end: Float[Tensor, "*batch state"]) -> Bool[Tensor, "*batch"]:
         """Whether each step touches a forbidden state anywhere along its way."""
         if self.forbidden is None:
             return end.new_zeros(end.shape[:-1], dtype=torch.bool)
-        return self.forbidden_region.is_met(start, end, finest=_THINNEST_WALL)
+        return self.forbidden_region.is_met(start, end, self.forbidden_region.finest_detail)
 
 
 def _rate_of(axis: Axis) -> str | None:

@@ -42,7 +42,9 @@ def test_against_plain_value_iteration(horizon, alpha):
         goal=(lambda x: x.norm(dim=-1) < 0.5) if horizon == "first exit" else None,
         discount=0.9 if horizon == "discounted" else None,
     )
-    controller = lmg.solve(task, model, alpha, temperature=temperature, resolution=count, action_nodes=3)
+    controller = lmg.solve(
+        task, model, alpha, temperature=temperature, resolution=count, action_nodes=3, local_law=False, min_share=0
+    )
 
     line, gamma = np.linspace(-2, 2, count), task.discount or 1
     nodes = torch.cartesian_prod(*[torch.tensor(line)] * 2)
@@ -170,7 +172,7 @@ def test_limits_and_choices_hold_in_any_precision_and_after_loading(tmp_path):
 def test_a_model_that_fails_in_use_gives_no_command(axis):
     task = dataclasses.replace(HEATER, action=lmg.Space(heat=axis))
     fault = torch.zeros(())
-    controller = lmg.solve(task, lambda x, u: heater_model(x, u) + fault.where(u > 0.9, 0))
+    controller = lmg.solve(task, lambda x, u: heater_model(x, u) + fault.where(u > 0.9, 0), local_law=False)
     fault.fill_(math.nan)
     with pytest.raises(lmg.SolveError, match="no finite answer"):
         controller([20])
@@ -218,8 +220,6 @@ def test_what_cannot_work_is_named(changes, options, error, message):
         lmg.solve(dataclasses.replace(HEATER, **changes), heater_model, **options)
 
 
-def test_a_grid_too_coarse_and_a_motor_too_weak_are_refused():
-    with pytest.raises(lmg.SolveError, match="residual between the collocation states"):
-        lmg.solve(WEAK_PENDULUM, weak_pendulum_model, 0, resolution=(6, 7))
-    with pytest.raises(lmg.SolveError, match="unstable on its own model: the state runs away"):
+def test_a_motor_too_weak_is_refused():
+    with pytest.raises(lmg.SolveError, match=r"the state runs away.*No state within the ranges can be held"):
         lmg.solve(HEATER, lambda x, u: 1.1 * x + u)

@@ -95,6 +95,9 @@ def test_a_moved_run_is_evaluated_and_left_unaltered(copied_run, tmp_path):
         ("alpha=1.5", "alpha must lie in [0, 1]"),
         ("alpha=nan", "alpha must be a finite number"),
         ("temperature=0", "temperature must be positive"),
+        ("min_share=2", "min_share must lie in [0, 1]"),
+        ("data.action_share=0", "action_share must lie in (0, 1]"),
+        ("solver=riccati +solver.resolution=8", "solver.resolution does not apply"),
         ("seed=-1", "seed must be a whole number"),
         ("data.steps=5", "too little data"),
         ("data.steps=1e13", "lower data.steps"),
@@ -110,7 +113,7 @@ def test_a_moved_run_is_evaluated_and_left_unaltered(copied_run, tmp_path):
         ("~task.dt", "task.dt is missing"),
         ("task.state.omega=[3,-3]", "low < high"),
         ("alpha=${nothing}", "cannot resolve alpha"),
-        ("model=exact solver.resolution=8", "residual between the collocation states"),
+        ("model=exact alpha=0 solver.resolution=8", "may be too coarse"),
         ("model=exact alpha=1 temperature=0.01", "unstable on its own model"),
     ],
 )

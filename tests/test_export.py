@@ -61,6 +61,7 @@ def controllers(tmp_path_factory, exact_controller):
         "mixed": lmg.solve(MIXED, lambda x, u: weak_pendulum_model(x, u.sum(-1, keepdim=True)), resolution=(48, 49)),
         "gaussian": exact_controller(0.75),
         "heater": lmg.solve(HEATER, heater_model),
+        "law": lmg.solve(DISK, disk.model.inner, solver="riccati", starts=[[3.1, 0]]),
     }
 
 
@@ -82,7 +83,7 @@ def assert_within_limits(controller, actions):
 
 
 @needs_compiler
-@pytest.mark.parametrize("name", ["disk", "mixed", "gaussian", "heater"])
+@pytest.mark.parametrize("name", ["disk", "mixed", "gaussian", "heater", "law"])
 def test_the_c_code_acts_as_its_table_and_nearly_as_the_controller(controllers, tmp_path, name):
     controller = controllers[name]
     table = PortableController(controller, controller.value_function.resolution)
@@ -121,13 +122,25 @@ def test_the_compiled_controller_swings_the_disk_up_from_noisy_angles(controller
     assert "malloc" not in (tmp_path / "controller.c").read_text()
 
 
+@needs_compiler
+@pytest.mark.parametrize("name", ["disk", "law"])
+def test_near_the_target_the_c_code_is_the_local_law_itself(controllers, tmp_path, name):
+    controller, trial = controllers[name], dataclasses.replace(SWING_UP, start={"th": 3.05, "omega": 0})
+    made = lmg.export_c(controller, tmp_path, DISK, lmg.plants.Disk(), trial)
+    assert (made.resolution == ()) == (made.bytes < 100) == (name == "law")
+    compiled, feedback = Compiled(tmp_path, DISK), controller.start()
+    for angle in math.pi + 0.01 * np.sin(np.arange(20) / 5):
+        assert compiled.action([angle, 0.1])[1] == pytest.approx(controller([angle, 0.1]), abs=1e-4)
+        assert compiled.step([angle])[1] == pytest.approx(feedback([angle]), abs=0.03)
+
+
 def test_a_table_that_fails_in_closed_loop_is_not_written(controllers, tmp_path):
     with pytest.raises(lmg.ExportError, match="the success rate is 0 against the controller's 1"):
         lmg.export_c(controllers["disk"], tmp_path, DISK, lmg.plants.Disk(), SWING_UP, resolution=3)
     assert not list(tmp_path.iterdir())
 
 
-@pytest.mark.parametrize("name", ["disk", "mixed", "gaussian"])
+@pytest.mark.parametrize("name", ["disk", "mixed", "gaussian", "law"])
 def test_onnx_acts_as_the_controller_for_any_batch(controllers, tmp_path, name):
     controller = controllers[name]
     lmg.export_onnx(controller, tmp_path / "controller.onnx")

@@ -128,3 +128,46 @@ def test_a_mistake_in_a_users_task_is_named(own, tmp_path, override, message):
 def test_a_file_that_is_not_yaml_is_named(own, tmp_path, content, message):
     (own / "task/heater.yaml").write_bytes(content)
     assert_refused(train(tmp_path / "run", "--config-dir", own, "task=heater"), message)
+
+
+PARTS = """
+import lmgtorch as lmg
+import torch
+
+class Scaled(torch.nn.Module):
+    def __init__(self, inner, activation, label, dt):
+        super().__init__()
+        assert (label, dt, type(activation(inplace=False))) == ("${oc.env:HOME}", 1, torch.nn.ReLU)
+        self.inner = inner
+
+    def forward(self, x, u):
+        return self.inner.dynamics(x, u)
+
+def distance(power, x, target):
+    return (x[..., 0] - target) ** power
+
+class Cautious(lmg.solvers.Solver):
+    def __init__(self, inner):
+        self.inner = inner
+
+    def solve(self, problem):
+        return self.inner.solve(problem)
+"""
+
+
+def test_nested_and_partial_targets_work_as_in_hydra_and_need_trust(own, tmp_path):
+    (own / "parts.py").write_text(PARTS)
+    (own / "model/scaled.yaml").write_text(
+        "_target_: parts.Scaled\ninner: {_target_: heater.Heater}\nlabel: \\${oc.env:HOME}\n"
+        "activation: {_target_: torch.nn.ReLU, _partial_: true}"
+    )
+    (own / "solver").mkdir()
+    (own / "solver/mine.yaml").write_text("_target_: parts.Cautious\ninner: {_target_: lmgtorch.solvers.Riccati}")
+    cost = "~task.cost", "+task.cost={_target_:parts.distance,_partial_:true,_args_:[2],target:21}"
+    result = train(tmp_path / "run", "--config-dir", own, "task=heater", "model=scaled", "solver=mine", *cost)
+    assert_succeeded(result)
+    assert "works from 100% of the given starts" in result.out
+    assert "for doing nothing" in result.out
+    assert outcome(tmp_path / "run")["steady_state_error"]["temperature"]["mean"] < 1e-6
+    assert_refused(evaluate(tmp_path / "run", tmp_path / "out"), "torch.nn.ReLU; if you trust")
+    assert_succeeded(evaluate(tmp_path / "run", tmp_path / "out", "trust=true"))

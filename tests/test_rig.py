@@ -22,7 +22,7 @@ from rigs import (
 from scipy.integrate import solve_ivp
 
 import lmgtorch as lmg
-from lmgtorch.control.estimator import Estimator
+from lmgtorch.control.estimator import RateFilter
 
 QUICK = ("task=disk", "solver.resolution=[64,65]", "task.trial.episodes=10")
 
@@ -54,7 +54,7 @@ def test_the_plant_follows_its_owners_equations(inertia):
 
 @pytest.mark.parametrize("smoothing", [0, 0.6])
 def test_the_estimator_is_exact_for_a_known_acceleration_across_the_seam(smoothing):
-    estimator = Estimator(DISK.system, lambda x, u: 7 * DT * u, [smoothing])
+    estimator = RateFilter(DISK.system, lambda x, u: 7 * DT * u, [smoothing])
     theta, omega, u = 3.0, 9.0, torch.zeros(1, 1, dtype=torch.float64)
     for step in range(30):
         estimate = estimator.update(torch.tensor([[math.remainder(theta, math.tau)]], dtype=torch.float64), u)
@@ -131,7 +131,7 @@ def test_a_run_from_a_log_without_a_plant_is_called_a_prediction(columns, tmp_pa
     assert metrics["is_prediction"]
     assert metrics["evaluation"][0]["success_rate"]["mean"] == 1
 
-    # The stand-in has seen none of the rows that the solved model has.
+    # The surrogate has seen none of the rows that the solved model has.
     stand_in = lmg.runs.surrogate_file.read_surrogate(tmp_path / "run/stand_in.safetensors", DISK)
     assert isinstance(stand_in.model, lmg.dynamics.MLP)
     assert len(lmg.Transitions.load(tmp_path / "run/data.npz")) < 2400

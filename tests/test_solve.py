@@ -20,8 +20,8 @@ TANK = leaky_tank()
     ("options", "message"),
     [
         ({"max_steps": 2}, "did not converge in 2 steps.*max_steps"),
-        ({"resolution": (12, 13)}, "residual between the collocation states.*Raise the resolution"),
-        ({"resolution": 11, "solver": "rbf"}, "residual between the collocation states"),
+        ({"resolution": 8}, "does not settle.*too coarse: try a resolution of"),
+        ({"resolution": 11, "solver": "rbf"}, "unstable on its own model.*rbf grid may be too coarse"),
         ({"resolution": 21, "solver": "paper"}, "z is not positive on .*solver=spline"),
         ({"alpha": 1, "temperature": 0.01}, "unstable on its own model.*too high"),
         ({"temperature": 10}, "unstable on its own model.*too low"),
@@ -56,7 +56,7 @@ def test_quadrature_matches_scipy(nodes):
 
 
 def test_a_goal_that_the_grid_cannot_resolve_is_refused():
-    with pytest.raises(lmg.SolveError, match="does not resolve the goal"):
+    with pytest.raises(lmg.SolveError, match=r"does not reach the goal.*too coarse"):
         lmg.solve(dataclasses.replace(PENDULUM, goal=upright), pendulum_model, 1, resolution=(24, 25))
 
 

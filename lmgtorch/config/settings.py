@@ -111,10 +111,13 @@ def _escaped(value: Any) -> Any:
     """The settings are resolved already, so what looks like an interpolation in them is text, and must stay text."""
     if isinstance(value, Mapping):
         escaped = {name: _escaped(entry) for name, entry in value.items()}
-        return escaped | ({TARGET: str(escaped[TARGET]).replace(":", ".")} if TARGET in value else {})  # module:Name
+        return escaped | ({TARGET: str(value[TARGET]).replace(":", ".")} if TARGET in value else {})  # module:Name
     if isinstance(value, list):
         return list(map(_escaped, value))
-    return re.sub(r"(\\*)\$\{", r"\1\1\\${", value) if isinstance(value, str) else value
+    if isinstance(value, str) and ("${" in value or value == "???"):
+        # Hydra resolves a config more than once, so an escape would not survive. It leaves bytes alone.
+        return {TARGET: "builtins.bytes.decode", "_args_": [value.encode()]}
+    return value
 
 
 def _is_input(parameter: inspect.Parameter, given: Settings) -> bool:

@@ -38,7 +38,7 @@ class Diagnostics(NamedTuple):
     """The same for doing nothing, which is to keep the action that holds the target, or else the one nearest to 0."""
     rollout_steps: int | None = None
     remedies: tuple[str, ...] = ()
-    """What the automatic solver changed after an answer had failed the check."""
+    """What the automatic solver changed after an answer had done poorly in the check."""
 
 
 class Contents(NamedTuple):

@@ -143,7 +143,7 @@ def controller_facts(controller: Controller) -> dict[str, str]:
     if found.residual is not None:
         solver += f", {found.steps} steps, residual between nodes {found.residual:.2%} of the largest cost"
     if found.remedies:
-        solver += f". The first answer failed the check, so this one uses {' and '.join(found.remedies)}"
+        solver += f". The first answer did poorly in the check, so this one uses {' and '.join(found.remedies)}"
     facts = {
         "game": f"alpha = {game.alpha:g}, temperature = {game.temperature:.3g}, {found.horizon}{horizon_detail}",
         "solver": solver,

@@ -51,7 +51,7 @@ class Costs:
         self.typical = float(excess[excess > 0].median()) if (excess > 0).any() else self.scale
         """The median cost of one step over the ranges."""
         self.negligible = _NEGLIGIBLE * self.typical
-        """An excess cost of one step that does not matter. Without the local law, a policy only hovers near its target."""
+        """An excess cost of one step that does not matter. A grid's policy only hovers near its target."""
         dtype = checks.call_in_own_precision("the cost", task.cost, x[:2])[0].dtype
         self.rounding = torch.finfo(dtype if dtype.is_floating_point else x.dtype).eps * (abs(self.floor) + self.scale)
 

@@ -17,12 +17,12 @@ import lmgtorch as lmg
 OUT = Path(sys.argv[1]).resolve()
 SMALL = ["pictures=false", "task.trial.episodes=3"]
 HEATER = ["--config-dir=examples", "task=heater", "solver.resolution=65", "pictures=false"]
+RIG = ["--config-dir=examples", "task=rig", "data.path=rig.csv"]
 RUNS = {
     "gaussian": ["model=exact", "solver.resolution=[24,25]", *SMALL],
     "gymnasium": ["task=gym_pendulum", "data.steps=100", "solver.resolution=[40,41]", *SMALL],
     "own_code": [*HEATER, "data.steps=60", "model=network", "model.width=4"],
-    "log": ["--config-dir=examples", "task=rig", "data.path=rig.csv", "solver.resolution=[40,41]", "model.centres=8"]
-    + ["pictures=false", "+task.trial.episodes=3"],
+    "log": [*RIG, "solver.resolution=[40,41]", "model.centres=8", "pictures=false", "+task.trial.episodes=3"],
     "gridworld": ["task=gridworld", "pictures=false"],
     "sweep": ["-m", *HEATER, "data.steps=60", "model=linear", "alpha=0,0.9"],
 }

@@ -29,6 +29,8 @@ class Verdict:
     """Of the starts, from which the policy works."""
     cost: float | None
     idle_cost: float | None
+    saving: float
+    """The share of the cost of doing nothing, above that of the rest point, that the policy saves."""
     score: float
     """The share of the starts that work or are excused. It ranks answers that fail."""
     failure: Failure | None
@@ -94,8 +96,14 @@ class Check:
         cost, idle_cost = (
             float(each.cost[working].mean()) + self.steps * floor if working.any() else None for each in (found, idle)
         )
+        at_rest = self.steps * (floor + (0.0 if self._target.rest is None else self._target.rest.cost))
+        saving = (
+            (idle_cost - cost) / (idle_cost - at_rest)
+            if cost is not None and idle_cost and idle_cost > at_rest
+            else 1.0
+        )
         score = 1 - float(evidence.fails[starts.is_main].double().mean())
-        return Verdict(found, evidence.share, cost, idle_cost, score, evidence.failure())
+        return Verdict(found, evidence.share, cost, idle_cost, saving, score, evidence.failure())
 
     def _standard(self, answer: Answer) -> Standard:
         rest, allowance = self._target.rest, self._modelled.costs.negligible

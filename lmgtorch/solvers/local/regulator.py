@@ -23,7 +23,7 @@ from lmgtorch.errors import SolveError
 from lmgtorch.solvers.local.rest_point import SmoothRestPoint
 from lmgtorch.solvers.local.scaled_system import ScaledSystem
 
-Matrix = NDArray[np.float64]
+Matrix = NDArray[np.floating]
 
 # Of the largest weight. It gives the equation a solution where the cost ignores some states.
 _RIDGE = 1e-9

@@ -67,7 +67,7 @@ def polish(system: ScaledSystem, z: Float[Tensor, " size"]) -> SmoothRestPoint |
         z = z.masked_scatter(free, z[free] + step * min(1, _LONGEST_STEP / (length or 1)))
         free, z = free & ~(limited & (z.abs() >= 1)), torch.where(limited, z.clamp(-1, 1), z)
         x = system.unscaled(z[None])[0]
-        if not task.state.contains(x).all():
+        if not task.state.contains(x, _CONVERGED).all():
             return None
         if length < max(_CONVERGED, 10 * system.model_rounding ** (1 / 2)):
             at_rest = (system.drift(z[None])[0].abs() <= 1e-6 * unit + 10 * system.model_rounding).all()

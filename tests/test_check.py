@@ -1,0 +1,232 @@
+"""The check by rollouts, the remedies, and the inputs that are refused before any solve."""
+
+import dataclasses
+import math
+import subprocess
+import sys
+
+import linear_plants
+import nonlinear_plants
+import numpy as np
+import pytest
+import torch
+from commands import ROOT
+from problems import HEATER, WEAK_PENDULUM, closed_loop, heater_model, leaky_tank, weak_pendulum_model
+
+import lmgtorch as lmg
+from lmgtorch import hardware
+from lmgtorch.policies.local_law import LocalLaw
+
+UNSTABLE = linear_plants.Regulated(np.array([[1.1]]), np.array([[0.1]]), [1], [0.1], 0.1, [2], [1])
+"""The action can bring back exactly the states within ±1."""
+TANK = leaky_tank()
+
+
+@dataclasses.dataclass
+class Tampered(lmg.solvers.Solver):
+    """A user's solver, whose v is right and whose policy is not."""
+
+    gain: float = 1
+    offset: float = 0
+
+    def solve(self, problem):
+        answer = lmg.solvers.Riccati().solve(problem)
+        law = answer.policy
+        policy = LocalLaw(law.system, law.game, law.state + self.offset, law.action, self.gain * law.gain)
+        return lmg.solvers.Answer(solver="mine", game=answer.game, value=answer.value, policy=policy, is_global=False)
+
+
+@pytest.mark.parametrize(
+    ("solver", "message"), [(Tampered(gain=-1), "runs away"), (Tampered(offset=0.4), "does not settle")]
+)
+def test_any_solvers_answer_is_judged_by_what_it_does(solver, message):
+    with pytest.raises(lmg.SolveError, match=f"unstable on its own model: the state {message}"):
+        lmg.solve(UNSTABLE.task, UNSTABLE.model, solver=solver)
+    assert lmg.solve(UNSTABLE.task, UNSTABLE.model, solver=Tampered()).diagnostics.solver == "mine"
+
+
+def test_the_diagnostics_give_the_true_share_and_costs():
+    assert lmg.solve(UNSTABLE.task, UNSTABLE.model).diagnostics.working_share == pytest.approx(0.5, abs=0.02)
+    controller = lmg.solve(HEATER, heater_model, starts=[[15.0]])
+    found = controller.diagnostics
+    own = HEATER.cost(closed_loop(controller, heater_model, [15], found.rollout_steps - 1)).sum()
+    idle = sum((6 * (119 / 120) ** step) ** 2 for step in range(found.rollout_steps))
+    assert (found.working_share, found.cost, found.idle_cost) == pytest.approx((1, float(own), idle), rel=1e-4)
+
+
+def test_given_starts_must_work_unless_min_share_allows_otherwise():
+    starts = [[-1.5], [-0.5], [0.2], [0.9]]
+    with pytest.raises(lmg.SolveError, match=r"works from 75% of the given starts.*too weak.*min_share"):
+        lmg.solve(UNSTABLE.task, UNSTABLE.model, starts=starts)
+    assert lmg.solve(UNSTABLE.task, UNSTABLE.model, starts=starts, min_share=0.7).diagnostics.working_share == 0.75
+
+
+def test_the_local_law_is_not_passed_off_as_a_swing_up():
+    with pytest.raises(lmg.SolveError, match="local law alone works only near the target"):
+        lmg.solve(WEAK_PENDULUM, weak_pendulum_model, solver="riccati")
+    controller = lmg.solve(WEAK_PENDULUM, weak_pendulum_model, solver="riccati", starts=[[0.1, 0]])
+    assert closed_loop(controller, weak_pendulum_model, [0.1, 0], 200)[-1].abs().max() < 1e-6
+
+
+def test_a_mode_that_no_action_reaches_is_named():
+    plant = linear_plants.Regulated(np.diag([1.05, 0.9]), np.array([[0], [0.1]]), [1, 1], [1], 0.1, [1, 1], [1])
+    with pytest.raises(lmg.SolveError, match="no action reaches it"):
+        lmg.solve(plant.task, plant.model, resolution=17)
+
+
+def test_a_task_past_the_grid_with_no_local_law_is_refused_at_once():
+    plant = linear_plants.random_plant(7)
+    task = dataclasses.replace(plant.task, goal=lambda x: x[..., 0] > 0.5)
+    with pytest.raises(lmg.SolveError, match=r"has a goal.*8 state axes are more than 6"):
+        lmg.solve(task, plant.model, callback=lambda step: pytest.fail("a grid was solved"))
+
+
+def test_auto_lowers_a_default_temperature_and_never_a_given_one():
+    """A spike in the cost makes the default temperature far too high, and a kink rules out the local law."""
+    task = dataclasses.replace(HEATER, cost=lambda x: (x[..., 0] - 21).abs() + 2e5 * (x[..., 0] < 5.1))
+    options = {"starts": [[15.0], [30.0]], "lookahead": 1, "action_nodes": 11, "resolution": 257}
+    controller = lmg.solve(task, heater_model, 0, **options)
+    assert controller.diagnostics.remedies == (f"a temperature of {controller.game.temperature:.3g}",)
+    assert controller.diagnostics.cost < 0.5 * controller.diagnostics.idle_cost
+    given = lmg.solve(task, heater_model, 0, temperature=2000, **options)
+    assert (given.game.temperature, given.diagnostics.remedies) == (2000, ())
+    assert given.diagnostics.cost > 0.8 * given.diagnostics.idle_cost
+
+
+def test_a_value_function_that_promises_too_much_is_refused():
+    class Optimist(lmg.solvers.Solver):
+        def solve(self, problem):
+            answer = lmg.solvers.Riccati().solve(problem)
+            return dataclasses.replace(answer, is_global=True, step_cost=-problem.modelled.costs.typical)
+
+    with pytest.raises(lmg.SolveError, match="the value function is wrong"):
+        lmg.solve(HEATER, heater_model, solver=Optimist())
+
+
+@pytest.mark.parametrize("kind", ["sticky_pendulum", "reactor", "ball_and_beam", "stiffening_chain"])
+def test_nonlinear_plants_are_held(kind):
+    case = nonlinear_plants.case(kind, 0)
+    assert case.errors(lmg.solve(case.task, case.model, starts=case.starts(0))).max() < 0.02
+
+
+def test_cart_pole_v1_is_solved_within_its_own_limits():
+    reach = {"position": 2.4, "velocity": 3, "theta": 0.21, "omega": 3.5}
+    task = lmg.Task(
+        state=lmg.Space(**{name: lmg.Range(-end, end) for name, end in reach.items()}),
+        action=lmg.Space(push=lmg.Choice(-1, 1)),
+        dt=0.02,
+        cost=lambda x: x[..., 0] ** 2 + 10 * x[..., 2] ** 2,
+    )
+    plant = lmg.plants.Gymnasium(task, "CartPole-v1")
+    controller = lmg.solve(task, lmg.dynamics.Linear(task).fit(lmg.collect(task, plant, 500)))
+    assert lmg.evaluate(controller, task, plant, lmg.Trial(steps=500, episodes=5))[0].episode_return.mean == 500
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"starts": [15.0]}, r"starts must have shape \(n, 1\)"),
+        ({"starts": [[40.0]]}, r"within the ranges.*\[40.0\]"),
+        ({"starts": [[math.nan]]}, "must be finite"),
+        ({"min_share": 1.5}, "min_share must lie in"),
+        ({"solver": "simplex"}, "one of auto, riccati"),
+        ({"solver": "riccati", "resolution": 9}, "resolution does not apply to solver=riccati"),
+        ({"solver": lmg.solvers.Newton(), "resolution": 9}, "pass resolution to it"),
+        ({"resolutoin": 9}, "resolutoin does not apply"),
+    ],
+)
+def test_a_bad_option_is_named(options, message):
+    with pytest.raises(lmg.InputError, match=message):
+        lmg.solve(HEATER, heater_model, **options)
+
+
+@pytest.mark.parametrize("culprit", ["model", "cost"])
+def test_a_function_that_samples_noise_is_refused_before_any_step(culprit):
+    def model(x, u):
+        return heater_model(x, u) + (culprit == "model") * 0.01 * torch.randn_like(x) * (x > 30)
+
+    task = dataclasses.replace(HEATER, cost=lambda x: HEATER.cost(x) + (culprit == "cost") * torch.rand(len(x)))
+    with pytest.raises(lmg.InputError, match=f"the {culprit} gives different results"):
+        lmg.solve(task, model, max_steps=20, callback=lambda step: pytest.fail("it was solved"))
+
+
+@pytest.mark.parametrize(
+    ("cost", "where"),
+    [
+        (lambda x: (x[..., 0] - 40) ** 2, "40"),
+        (lambda x: (x[..., 0] - 2).abs(), "2"),
+        (lambda x: -(-(((x[..., 0] - 38) / 5) ** 2)).exp(), "38"),
+    ],
+)
+def test_a_target_outside_its_range_is_refused(cost, where):
+    with pytest.raises(lmg.InputError, match=rf"lowest near temperature = {where}(\.0\d)?, which is outside its range"):
+        lmg.solve(dataclasses.replace(HEATER, cost=cost), heater_model)
+
+
+def test_a_target_at_the_end_of_its_range_and_a_cost_with_no_target_are_accepted():
+    at_end = lmg.solve(dataclasses.replace(HEATER, cost=lambda x: (x[..., 0] - 35) ** 2), heater_model)
+    assert float(closed_loop(at_end, heater_model, [30], 300)[-1]) == pytest.approx(35, abs=0.3)
+    assert lmg.solve(dataclasses.replace(HEATER, cost=lambda x: -x[..., 0]), heater_model)([20])[0] > 0.95
+
+
+@pytest.mark.parametrize("discount", [None, 0.99])
+def test_a_huge_constant_in_the_cost_changes_no_action(discount):
+    plain = dataclasses.replace(HEATER, discount=discount)
+    shifted = dataclasses.replace(plain, cost=lambda x: HEATER.cost(x) + 1e10)
+    first, second = (lmg.solve(task, heater_model) for task in (plain, shifted))
+    x = HEATER.state.scatter(50)
+    torch.testing.assert_close(second(x), first(x), atol=0.02, rtol=0)
+    moved = second.value([15]) - first.value([15]) if discount else second.average_cost - first.average_cost
+    assert moved == pytest.approx(1e12 if discount else 1e10, rel=1e-9)
+    with pytest.raises(lmg.InputError, match="subtract the constant"):
+        lmg.solve(dataclasses.replace(plain, cost=lambda x: HEATER.cost(x) + 1e17), heater_model)
+
+
+@pytest.mark.parametrize(
+    ("fail", "error", "message"),
+    [
+        (lambda: torch.empty(10**15), lmg.TooLargeError, "the model ran out of memory"),
+        (lambda: np.empty(10**15), lmg.TooLargeError, "the model ran out of memory"),
+        (lambda: torch.ones(2) + torch.ones(3), lmg.InputError, "must match the size"),
+    ],
+)
+def test_only_an_error_about_dtypes_is_retried_in_float32(fail, error, message):
+    def model(x, u):
+        assert x.dtype == torch.float64
+        return fail() if len(x) > 1000 else heater_model(x, u)
+
+    with pytest.raises(error, match=message):
+        lmg.solve(HEATER, model, solver="newton")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces ulimit -v")
+def test_a_grid_past_ulimit_is_refused():
+    script = """
+import psutil, pytest, lmgtorch as lmg
+from problems import CARTPOLE
+own = psutil.Process()
+own.rlimit(psutil.RLIMIT_AS, (own.memory_info().vms + 10**9, psutil.RLIM_INFINITY))
+with pytest.raises(lmg.TooLargeError, match="would fit"):
+    lmg.solve(CARTPOLE, lmg.plants.CartPole().dynamics, resolution=55)
+"""
+    subprocess.run([sys.executable, "-c", script], cwd=ROOT / "tests", check=True)
+
+
+@pytest.mark.parametrize(
+    ("line", "names"),
+    [
+        ("0::/pod/job", ("pod", "memory.max", "memory.current", "inactive_file")),
+        ("4:memory:/pod/job", ("memory/pod", "memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file")),
+    ],
+)
+def test_a_containers_limit_counts_what_its_other_processes_use(tmp_path, monkeypatch, line, names):
+    folder, limit, usage, cache = tmp_path / names[0], *names[1:]
+    (folder / "job").mkdir(parents=True)
+    for name, text in ((f"job/{limit}", "max"), (limit, "9000"), (usage, "7000"), ("memory.stat", f"{cache} 500\n")):
+        (folder / name).write_text(text)
+    (tmp_path / "own").write_text(f"3:cpu:/other\n{line}\n")
+    monkeypatch.setattr(hardware, "_OWN_CGROUPS", tmp_path / "own")
+    monkeypatch.setattr(hardware, "_CGROUP_ROOT", tmp_path)
+    assert hardware.free_bytes(hardware.CPU) == 2500
+    with pytest.raises(lmg.TooLargeError):
+        lmg.solve(TANK.task, TANK.model)
