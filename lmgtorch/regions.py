@@ -22,12 +22,13 @@ from lmgtorch.space import Angle, Range, Space
 
 # A map reaches this share of a range past each end, since a region may begin exactly at the end.
 _MARGIN = 0.05
-_MOST_PIXELS, _MOST_PIXELS_AN_AXIS = 2**18, 256
+_MOST_PIXELS, _MOST_PIXELS_AN_AXIS = 2**18, 512
 _FIRST_SAMPLES, _SAMPLES = 2**16, 2**20
 _ENOUGH_POINTS = 64
 _MOST_SAMPLES_A_MOVE, _MOVES_AT_ONCE = 2**14, 256
 # As shares of the ranges: parts thinner than the first are traced further, and the second is a fine step.
 _THIN, _FINE = 2**-9, 2**-11
+_DEEPEST = 3
 _HALVES = (0.25, 0.75)  # the middles of the two halves of a move
 
 
@@ -59,19 +60,29 @@ class RegionMap(Part):
         position = (self.space.wrap(x) @ to_pixels - origin).nan_to_num().clamp(min=0).minimum(last)
         return (position.long() * strides).sum(-1)
 
+    def intrusion(self, start: Tensor, end: Tensor) -> Float[Tensor, "*batch"]:
+        """For each move, 0 if it keeps clear of the region, and 1 to 3 the nearer it comes.
+
+        It errs toward touching, by up to a quarter of the move and a pixel. The grades matter to a state that is within
+        that margin already, from which a move away must look better than a move through.
+        """
+        return self._depth(start, end).add(1).floor().clamp(0, _DEEPEST)
+
     def is_touched(self, start: Tensor, end: Tensor, slack: float = 0.0) -> Bool[Tensor, "*batch"]:
-        """Whether each move may touch the region. It errs toward yes, by up to a quarter of the move and a pixel."""
+        return self._depth(start, end) >= -slack
+
+    def _depth(self, start: Tensor, end: Tensor) -> Float[Tensor, "*batch"]:
         move = self.space.wrap(end - start)
         reach = (move @ self._constants(end)[0]).abs().amax(-1) / 4
         nearest = self.clearance_at(torch.stack([start.add(move, alpha=share) for share in _HALVES])).amin(0)
         # Rounding to pixels can hide one pixel of reach. A short move gets less, or the region would grow by a pixel.
-        return nearest <= reach + reach.clamp(max=1) + slack
+        return reach + reach.clamp(max=1) - nearest
 
     def within(self, distances: Sequence[float]) -> Callable[[Tensor], Tensor]:
         """A test of whether the region comes within the given distance, along each axis, of each state."""
         counts = self.clearance.shape
         sizes = [
-            2 * math.ceil(distances[index] * count / (axis.high - axis.low) - 0.5) + 1
+            2 * max(math.ceil(distances[index] * count / (axis.high - axis.low) - 0.5), 0) + 1
             for index, axis, count in zip(self.axes, self._extent.axes, counts, strict=True)
         ]
         modes: Any = ["wrap" if isinstance(axis, Angle) else "nearest" for axis in self._extent.axes]
@@ -88,10 +99,10 @@ class RegionMap(Part):
 
 
 class Region:
-    """The states of a space at which `contains` is true. It is surveyed on the CPU, when a result is first needed."""
+    """The states of a space at which `contains` is true. It is surveyed when a result is first needed."""
 
-    def __init__(self, space: Space, contains: Callable[[Tensor], Tensor]) -> None:
-        self.space, self._contains = space, contains
+    def __init__(self, space: Space, contains: Callable[[Tensor], Tensor], device: torch.device) -> None:
+        self.space, self._contains, self._device = space, contains, device
 
     @cached_property
     def points(self) -> Float[Tensor, "n state"]:
@@ -114,7 +125,7 @@ class Region:
     def map(self) -> RegionMap:
         points, extent = torch.cat([self._survey, self._thin_parts]), _widened(self.space)
         axes = [axis for axis in range(len(self.space)) if not self._test(self._redrawn(points, axis)).all()] or [0]
-        shape = [min(int(_MOST_PIXELS ** (1 / len(axes))), _MOST_PIXELS_AN_AXIS)] * len(axes)
+        shape = [min(round(_MOST_PIXELS ** (1 / len(axes))), _MOST_PIXELS_AN_AXIS)] * len(axes)
         touched = torch.zeros(shape, dtype=torch.bool)
         touched.view(-1)[RegionMap(self.space, axes, touched).pixel_of(points)] = True
         # Half a turn is added at each end of an angle, so that distances go the short way round.
@@ -185,7 +196,7 @@ class Region:
 
     def _test(self, x: Tensor) -> Tensor:
         parts = x.reshape(-1, x.shape[-1]).split(_FIRST_SAMPLES)
-        return torch.cat([self._contains(part) for part in parts]).reshape(x.shape[:-1])
+        return torch.cat([self._contains(part.to(self._device)).cpu() for part in parts]).reshape(x.shape[:-1])
 
 
 def _widened(space: Space) -> Space:

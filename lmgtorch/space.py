@@ -211,6 +211,14 @@ class Space:
             vector[index] = checks.finite(f"{what}.{self.names[index]}", by_name[self.names[index]])
         return vector
 
+    def label(self, x: Float[Tensor, " dim"]) -> str:
+        """One point in words, rounded to a ten-thousandth of each range."""
+        parts = []
+        for name, axis, value in zip(self.names, self.axes, self.wrap(x).tolist(), strict=True):
+            digits = 4 - math.ceil(math.log10(axis.high - axis.low))
+            parts.append(f"{name} = {round(value, digits) + 0:.6g}")
+        return ", ".join(parts)
+
     def describe(self) -> dict[str, Any]:
         """The form that YAML and JSON hold."""
         return {name: _describe_axis(axis) for name, axis in zip(self.names, self.axes, strict=True)}

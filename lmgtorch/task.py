@@ -12,6 +12,7 @@ from torch import Tensor
 
 from lmgtorch import checks
 from lmgtorch.errors import InputError
+from lmgtorch.hardware import PerDevice
 from lmgtorch.regions import Region
 from lmgtorch.space import Angle, Axis, Choice, Gaussian, Range, Space
 
@@ -165,13 +166,19 @@ class Task(System):
     def is_forbidden(self, x: Float[Tensor, "n state"]) -> Bool[Tensor, " n"]:
         return apply_to_rows("forbidden", self.forbidden, self.state.wrap(x)) != 0
 
-    @cached_property
-    def goal_region(self) -> Region:
-        return Region(self.state, self.in_goal)
+    def goal_region(self, like: Tensor) -> Region:
+        """Surveyed on the device of `like`, where the task's functions may keep their own tensors."""
+        return self._regions(like)[0]
+
+    def forbidden_region(self, like: Tensor) -> Region:
+        return self._regions(like)[1]
 
     @cached_property
-    def forbidden_region(self) -> Region:
-        return Region(self.state, self.is_forbidden)
+    def _regions(self) -> PerDevice[tuple[Region, Region]]:
+        return PerDevice(self._make_regions)
+
+    def _make_regions(self, like: Tensor) -> tuple[Region, Region]:
+        return Region(self.state, self.in_goal, like.device), Region(self.state, self.is_forbidden, like.device)
 
     def arrives(self, start: Tensor, end: Float[Tensor, "*batch state"]) -> Bool[Tensor, "*batch"]:
         """Whether each step reaches the goal. A step that is longer than the goal is thick may also pass through it.
@@ -180,13 +187,13 @@ class Task(System):
         """
         if self.goal is None or not self.bounded:
             return self.in_goal(end.reshape(-1, end.shape[-1])).reshape(end.shape[:-1])
-        return self.goal_region.is_met(start, end, self.goal_region.thickness)
+        return (goal := self.goal_region(end)).is_met(start, end, goal.thickness)
 
     def trespasses(self, start: Tensor, end: Float[Tensor, "*batch state"]) -> Bool[Tensor, "*batch"]:
         """Whether each step touches a forbidden state anywhere along its way."""
         if self.forbidden is None:
             return end.new_zeros(end.shape[:-1], dtype=torch.bool)
-        return self.forbidden_region.is_met(start, end, self.forbidden_region.finest_detail)
+        return (forbidden := self.forbidden_region(end)).is_met(start, end, forbidden.finest_detail)
 
 
 def _rate_of(axis: Axis) -> str | None:

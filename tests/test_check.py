@@ -55,7 +55,7 @@ def test_the_diagnostics_give_the_true_share_and_costs():
 
 
 def test_given_starts_must_work_unless_min_share_allows_otherwise():
-    starts = [[-1.5], [-0.5], [0.2], [0.9]]
+    starts = [[-1.5], [-0.5], [0.9], [0.9]]
     with pytest.raises(lmg.SolveError, match=r"works from 75% of the given starts.*too weak.*min_share"):
         lmg.solve(UNSTABLE.task, UNSTABLE.model, starts=starts)
     assert lmg.solve(UNSTABLE.task, UNSTABLE.model, starts=starts, min_share=0.7).diagnostics.working_share == 0.75
@@ -77,7 +77,7 @@ def test_a_mode_that_no_action_reaches_is_named():
 def test_a_task_past_the_grid_with_no_local_law_is_refused_at_once():
     plant = linear_plants.random_plant(7)
     task = dataclasses.replace(plant.task, goal=lambda x: x[..., 0] > 0.5)
-    with pytest.raises(lmg.SolveError, match=r"has a goal.*8 state axes are more than 6"):
+    with pytest.raises(lmg.SolveError, match=r"has a goal.*No grid was tried"):
         lmg.solve(task, plant.model, callback=lambda step: pytest.fail("a grid was solved"))
 
 
@@ -96,17 +96,68 @@ def test_auto_lowers_a_default_temperature_and_never_a_given_one():
 def test_a_value_function_that_promises_too_much_is_refused():
     class Optimist(lmg.solvers.Solver):
         def solve(self, problem):
-            answer = lmg.solvers.Riccati().solve(problem)
-            return dataclasses.replace(answer, is_global=True, step_cost=-problem.modelled.costs.typical)
+            answer = lmg.solvers.Newton().solve(problem)
+            answer.value.weights.mul_(1e-3)
+            policy = LocalLaw(**answer.policy.law.arguments())
+            return dataclasses.replace(answer, policy=policy, step_cost=0, local_law=None)
 
     with pytest.raises(lmg.SolveError, match="the value function is wrong"):
-        lmg.solve(HEATER, heater_model, solver=Optimist())
+        lmg.solve(HEATER, heater_model, solver=Optimist(), starts=[[6.0]])
 
 
 @pytest.mark.parametrize("kind", ["sticky_pendulum", "reactor", "ball_and_beam", "stiffening_chain"])
 def test_nonlinear_plants_are_held(kind):
     case = nonlinear_plants.case(kind, 0)
     assert case.errors(lmg.solve(case.task, case.model, starts=case.starts(0))).max() < 0.02
+
+
+def on_a_line(low, high, action, cost, **others):
+    return lmg.Task(state=lmg.Space(x=lmg.Range(low, high)), action=lmg.Space(u=action), dt=0.05, cost=cost, **others)
+
+
+@pytest.mark.parametrize(
+    ("task", "model", "start", "end", "tolerance"),
+    [
+        (
+            on_a_line(-2, 2, lmg.Range(-1, 1), lambda x: (x[..., 0] ** 2 - 1) ** 2),
+            lambda x, u: x + 0.05 * u,
+            1.2,
+            1,
+            0.02,
+        ),
+        (
+            on_a_line(-2, 2, lmg.Range(-1, 1), lambda x: (x[..., 0] ** 2 - 1) ** 2),
+            lambda x, u: x + 0.05 * u,
+            -1.2,
+            -1,
+            0.02,
+        ),
+        (
+            on_a_line(0, 100, lmg.Range(0, 1), lambda x: (x[..., 0] - 80) ** 2, forbidden=lambda x: x[..., 0] > 75),
+            *(lambda x, u: x + 0.05 * (120 * u - x), 20, 72.5, 2.5),
+        ),
+        (
+            on_a_line(18, 26, lmg.Choice(0, 1), lambda x: (x[..., 0] - 22) ** 2),
+            *(lambda x, u: x + 0.05 * (10 - x) + 1.5 * u, 19, 22, 0.9),
+        ),
+        (
+            on_a_line(0, 1, lmg.Range(0, 1), lambda x: (x[..., 0] - 0.9) ** 2),
+            *(lambda x, u: x + 0.05 * (0.7 * u - x), 0, 0.7, 0.01),
+        ),
+        (
+            on_a_line(-1, 3, lmg.Gaussian(1), lambda x: 0.05 * (x[..., 0] - 1) ** 2),
+            *(lambda x, u: x + 0.05 * (u - x), 0, 0.8, 0.1),
+        ),
+    ],
+    ids=["two targets", "the other target", "past a limit", "on and off", "out of reach", "priced holding"],
+)
+def test_a_right_answer_that_cannot_rest_on_the_cheapest_state_passes(task, model, start, end, tolerance):
+    assert float(closed_loop(lmg.solve(task, model), model, [start], 400)[-1]) == pytest.approx(end, abs=tolerance)
+
+
+def test_a_controller_that_leaves_the_ranges_for_ever_is_refused():
+    with pytest.raises(lmg.SolveError, match="runs away"):
+        lmg.solve(on_a_line(0, 1, lmg.Range(-1, 1), lambda x: x[..., 0]), lambda x, u: x + 0.05 * u)
 
 
 def test_cart_pole_v1_is_solved_within_its_own_limits():
@@ -126,7 +177,7 @@ def test_cart_pole_v1_is_solved_within_its_own_limits():
     ("options", "message"),
     [
         ({"starts": [15.0]}, r"starts must have shape \(n, 1\)"),
-        ({"starts": [[40.0]]}, r"within the ranges.*\[40.0\]"),
+        ({"starts": [[40.0]]}, r"row 0 has temperature = 40, and that range is \[5, 35\]"),
         ({"starts": [[math.nan]]}, "must be finite"),
         ({"min_share": 1.5}, "min_share must lie in"),
         ({"solver": "simplex"}, "one of auto, riccati"),

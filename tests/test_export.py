@@ -6,6 +6,7 @@ import math
 import shutil
 import subprocess
 
+import linear_plants
 import numpy as np
 import onnxruntime
 import pytest
@@ -132,6 +133,19 @@ def test_near_the_target_the_c_code_is_the_local_law_itself(controllers, tmp_pat
     for angle in math.pi + 0.01 * np.sin(np.arange(20) / 5):
         assert compiled.action([angle, 0.1])[1] == pytest.approx(controller([angle, 0.1]), abs=1e-4)
         assert compiled.step([angle])[1] == pytest.approx(feedback([angle]), abs=0.03)
+
+
+@needs_compiler
+def test_a_law_that_is_gentler_far_away_saves_more_starts_and_is_exported(tmp_path):
+    step = linear_plants.sampled(np.eye(5, k=1), np.eye(5)[:, 4:], 0.05)
+    chain = linear_plants.Regulated(*step, np.ones(5), [0.1], 0.05, [1] * 5, [1])
+    controller, plain = (lmg.solve(chain.task, chain.model, solver="riccati", gentleness=each) for each in (None, 1))
+    assert controller.diagnostics.working_share > 2 * plain.diagnostics.working_share
+    assert chain.against_regulator(controller, chain.starts(share=0.05))[0] < 1.07
+    for file, text in render(PortableController(controller, 2)).items():
+        (tmp_path / file).write_text(text, "ascii")
+    compiled, x = Compiled(tmp_path, chain.task), chain.task.state.scatter(300) * torch.linspace(0, 0.5, 300)[:, None]
+    np.testing.assert_allclose([compiled.action(row)[1] for row in x.tolist()], controller(x), atol=1e-3)
 
 
 def test_a_table_that_fails_in_closed_loop_is_not_written(controllers, tmp_path):

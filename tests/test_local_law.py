@@ -95,6 +95,30 @@ def test_free_or_cheap_actions_do_not_give_a_law_that_one_delay_upsets(price):
         assert plant.against_regulator(controller, plant.starts(share=0.1))[0] < 1.061
 
 
+def chain_of_masses(target):
+    """Four masses between two walls, with a force of ±4 on the first and no action cost. The last is to be placed."""
+    springs = 2 * np.eye(4) - np.eye(4, k=1) - np.eye(4, k=-1)
+    a = np.block([[np.zeros((4, 4)), np.eye(4)], [-2 * springs, -0.2 * np.eye(4)]])
+    plant = linear_plants.Regulated(*linear_plants.sampled(a, np.eye(8)[:, 4:5], 0.05), [], [], 0.05, [3] * 8, [4])
+    return dataclasses.replace(plant.task, cost=lambda x: (x[..., 3] - target) ** 2, action_cost=None), plant.model
+
+
+def test_without_an_action_cost_the_gain_is_lowered_until_clipping_does_no_harm():
+    (task, model), starts = chain_of_masses(0.2), torch.zeros(1, 8).double()
+    with pytest.raises(lmg.SolveError, match="0% of the given starts"):
+        lmg.solve(task, model, solver="riccati", gentleness=1, starts=starts)
+    controller = lmg.solve(task, model, starts=starts)
+    assert float(closed_loop(controller, model, [0] * 8, 1000)[-1, 3]) == pytest.approx(0.2, abs=1e-3)
+
+
+def test_a_target_that_the_actions_cannot_hold_is_named():
+    with pytest.raises(lmg.SolveError, match="takes every action to its limit"):
+        lmg.solve(*chain_of_masses(1))  # it would take a force of 10
+    weak = lmg.solve(dataclasses.replace(HEATER, action=lmg.Space(heat=lmg.Range(0, 0.1))), heater_model)
+    assert weak.diagnostics.remark.endswith("the best state that the model can hold is temperature = 14")
+    assert lmg.solve(HEATER, heater_model).diagnostics.remark is None
+
+
 def test_states_that_the_cost_ignores_or_nothing_moves_do_not_stop_the_law():
     a, b = np.array([[1, 0.1, 0], [0, 1.02, 0], [0, 0, 1]]), np.array([[0], [0.1], [0]])
     task = linear_plants.Regulated(a, b, [0, 1, 0], [1], 0.1, [5, 1, 1], [3])

@@ -2,6 +2,7 @@
 
 import dataclasses
 
+import numpy as np
 import onnxruntime
 import pytest
 import torch
@@ -54,7 +55,7 @@ def test_a_move_through_a_thin_wall_is_found(thickness):
     end = start + 0.1 * torch.randn(start.shape, generator=torch.Generator().manual_seed(0))
     surely, maybe = crosses(start, end), crosses(start, end, half_length=1.3) | ((end[:, 0] - 0.05).abs() < 0.01)
     assert surely.sum() > 300
-    assert task.forbidden_region.map.is_touched(start, end)[surely].double().mean() > 0.99
+    assert task.forbidden_region(start).map.is_touched(start, end)[surely].double().mean() > 0.99
     found = task.trespasses(start, end)
     assert found[surely].double().mean() > 0.99
     assert (found & ~maybe).double().mean() < 0.02
@@ -76,12 +77,19 @@ def test_a_point_mass_goes_around_a_thin_wall(thickness):
     assert not crosses(path[:-1], path[1:]).any()
 
 
+def test_from_close_beside_a_wall_the_controller_backs_away():
+    controller = lmg.solve(dataclasses.replace(PLANE, forbidden=wall(0.005)), glide, resolution=41)
+    path = path_of(controller, glide, torch.tensor([[0.05 - gap, 0.1] for gap in np.linspace(0.012, 0.1, 30)]))
+    assert not crosses(path[:-1], path[1:]).any()
+    assert PLANE.goal(path).any(0).all()
+
+
 def test_auto_raises_a_penalty_that_is_too_low_and_a_named_solver_does_not():
-    task, options = dataclasses.replace(PLANE, forbidden=wall(0.01, half_length=1.5), penalty=1), {"resolution": 21}
+    task, options = dataclasses.replace(PLANE, forbidden=wall(0.01, half_length=1.5), penalty=0.3), {"resolution": 21}
     with pytest.raises(lmg.SolveError, match="it touches forbidden states"):
         lmg.solve(task, glide, 0, solver="newton", starts=STARTS[:, :2], **options)
     controller = lmg.solve(task, glide, 0, starts=STARTS[:, :2], **options)
-    assert controller.diagnostics.remedies == ("a penalty of 10",)
+    assert controller.diagnostics.remedies == ("a penalty of 3",)
     path = path_of(controller, glide, STARTS[:, :2])
     assert not crosses(path[:-1], path[1:], half_length=1.5).any()
 

@@ -1,1 +1,2 @@
 name: riccati  # the local law alone, in any dimension
+gentleness: null  # multiplies the weight on the action, for a lower gain; null: chosen by rollouts

@@ -35,7 +35,7 @@ class BoundedBaseline(Baseline):
     tilt: π⁰ ∝ exp(tilt·u), with u scaled to [−1, 1]. The default is uniform.
     costs: r at each node, for one step.
     lookahead: The steps for which each node's action is held to reach its successor.
-    forbidden: The states that a move pays `penalty` for touching.
+    forbidden: The states that a move pays a multiple of `penalty` for touching.
     """
 
     name = "bounded"
@@ -72,18 +72,19 @@ class BoundedBaseline(Baseline):
         return self  # the nodes define the game; they approximate nothing
 
     def successors(self, model: Model, x: Tensor, arrives: StepTest | None = None) -> Successors:
-        grid, goes_on, penalties = self.grid(x), None, None
+        grid, goes_on, intrusions = self.grid(x), None, None
         start, end = x.unsqueeze(1), try_each(model, x, grid.actions)
         for step in range(self.lookahead):
             if step:
                 start, held = self.system.state.confine(end), grid.actions.expand(x.shape[0], -1, -1)
                 end = model(start.flatten(0, 1), held.flatten(0, 1)).reshape(end.shape)
             if self.forbidden is not None:
-                touches = self.forbidden.is_touched(start, end)
-                price = self.penalty * (touches if goes_on is None else touches & goes_on).to(x)
-                penalties = price if penalties is None else penalties.maximum(price)
+                depth = self.forbidden.intrusion(start, end)
+                depth = depth if goes_on is None else depth * goes_on
+                intrusions = depth if intrusions is None else intrusions.maximum(depth)
             if arrives is not None:
                 goes_on = ~arrives(start, end) if goes_on is None else goes_on & ~arrives(start, end)
+        penalties = None if intrusions is None else self.penalty * intrusions
         return Successors(end, grid.log_weights, grid.costs, goes_on, penalties)
 
     def tilt_toward(self, action: Float[Tensor, " action"]) -> list[float]:

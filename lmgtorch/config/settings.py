@@ -101,8 +101,8 @@ def _instantiate(key: str, settings: Settings) -> Any:
             name := re.match(r"Error locating target '(.*)'", str(error))
         ):
             raise InputError(
-                f"cannot import {name[1]}, a {TARGET} of {key}: {cause.__cause__ or cause}. "
-                "Is its folder given as --config-dir?"
+                f"cannot import {name[1]}, a {TARGET} of {key}. Check its spelling, and that its folder is given as "
+                f"--config-dir. {cause}"
             ) from error
         raise InputError(f"cannot build {key}: {error}") from error
 

@@ -39,6 +39,8 @@ class Diagnostics(NamedTuple):
     rollout_steps: int | None = None
     remedies: tuple[str, ...] = ()
     """What the automatic solver changed after an answer had done poorly in the check."""
+    remark: str | None = None
+    """Says so if the state with the lowest cost cannot be held."""
 
 
 class Contents(NamedTuple):

@@ -37,7 +37,8 @@ def restored_model(
     if own is None and built_in is None:
         raise FileError(
             f"{path} was solved on your own model ({description.get('type')}), which it cannot rebuild; "
-            "pass that in: lmg.load(path, model=MyModel())"
+            "pass that in: lmg.load(path, model=MyModel()), "
+            "or model=lmg.dynamics.Exact(MyPlant()) for a plant's equations"
         )
     stored = {name.removeprefix(_PREFIX): tensor for name, tensor in tensors.items() if name.startswith(_PREFIX)}
     model = FrozenModel(_with_tensors(built_in if own is None else own, stored, path), system, CPU)

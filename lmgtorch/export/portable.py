@@ -100,23 +100,26 @@ class PortableController:
         self.system, policy, estimator = original.system, original.policy, original.estimator
         assert isinstance(estimator, RateEstimator)
         self.smoothing, self.table = estimator.smoothing, None
-        if isinstance(policy, JoinedPolicy):
-            self.table = TablePolicy(self.system, policy.outer, resolution)
-            policy = JoinedPolicy(self.table, policy.law, policy.region)
-        elif not isinstance(policy, LocalLaw):
-            policy = self.table = TablePolicy(self.system, policy, resolution)
-        self.policy = policy
+        outer = policy.outer if isinstance(policy, JoinedPolicy) else policy
+        if not isinstance(outer, LocalLaw):
+            outer = self.table = TablePolicy(self.system, outer, resolution)
+        self.policy = JoinedPolicy(outer, policy.law, policy.region) if isinstance(policy, JoinedPolicy) else outer
         self.rates: Table | LinearRates | None = None
         if self.system.sensing.rates and self.table is not None:
             self.rates = _rate_table(self.system, estimator.rate_change, self.table.table)
-        elif self.system.sensing.rates and isinstance(policy, LocalLaw):
-            self.rates = LinearRates(estimator.rate_change, policy)
+        elif self.system.sensing.rates and isinstance(outer, LocalLaw):
+            self.rates = LinearRates(estimator.rate_change, outer)
 
     def __call__(self, x: Float[Tensor, "n state"]) -> Float[Tensor, "n action"]:
         return self.policy.forward(x)
 
     def start(self) -> Feedback:
         return Feedback(self, RateFilter(self.system, self._rate_change, self.smoothing))
+
+    @property
+    def law(self) -> LocalLaw | None:
+        """One of the local laws in the policy. They all have the same target."""
+        return next((part for part in self.policy.modules() if isinstance(part, LocalLaw)), None)
 
     @property
     def resolution(self) -> tuple[int, ...]:

@@ -55,7 +55,7 @@ class Exports:
         )
         size = f"{' x '.join(map(str, made.resolution))} nodes" if made.resolution else "no table"
         return (
-            f"{SOURCE} and {HEADER}: {size}, {made.bytes / 1000:,.1f} kB. "
+            f"{SOURCE} and {HEADER}: {size}, {made.bytes / 1000:,.1f} kB of constants. "
             f"Export against controller: {comparison(made.table, made.controller)}; "
             f"RMS difference of {by_name(made.action_error)}",
             {**made._asdict(), "controller": made.controller.describe(), "table": made.table.describe()},

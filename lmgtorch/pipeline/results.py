@@ -80,8 +80,10 @@ def publish(
             **findings.sections,
         }
         findings.sections = {heading: pictures for heading, pictures in sections.items() if pictures}
-    leaving = coverage_warnings(covered, from_log=settings.get("data", {}).get("path") is not None)
-    findings.warnings = [*[_PREDICTION] * is_prediction, *findings.warnings, *leaving]
+    from_log, has_grid = settings.get("data", {}).get("path") is not None, bool(controller.value_function.resolution)
+    leaving = coverage_warnings(covered, from_log=from_log, has_grid=has_grid)
+    remarks = [f"{controller.diagnostics.remark}."] if controller.diagnostics.remark else []
+    findings.warnings = [*[_PREDICTION] * is_prediction, *remarks, *findings.warnings, *leaving]
     heading = "Predicted results, on a model" if is_prediction else "Results on the plant"
     return present(folder, board, title, findings, outcome_results(heading, outcomes), settings)
 

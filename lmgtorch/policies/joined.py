@@ -75,7 +75,8 @@ class JoinedPolicy(Policy):
 
     @property
     def description(self) -> str:
-        return f"{self.outer.description}, joined to {self.law.description}"
+        outer = "a gentler law" if isinstance(self.outer, LocalLaw) else self.outer.description
+        return f"{outer}, joined to {self.law.description}"
 
     def arguments(self) -> dict[str, Any]:
         return {"outer": self.outer, "law": self.law, "region": self.region}

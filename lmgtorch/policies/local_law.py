@@ -45,8 +45,7 @@ class LocalLaw(Policy):
 
     @property
     def description(self) -> str:
-        target = zip(self.system.state.names, self.system.state.wrap(self.state).tolist(), strict=True)
-        return "the local law around " + ", ".join(f"{name} = {round(value, 4) + 0:.4g}" for name, value in target)
+        return f"the local law around {self.system.state.label(self.state)}"
 
     def arguments(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in ("system", "game", "state", "action", "gain")}

@@ -28,13 +28,16 @@ def value_and_policy(task: Task, controller: Controller, trajectory: Trajectory)
 
 
 def tiles(task: Task, controller: Controller, trajectory: Trajectory) -> dict[str, Tile]:
-    """v, z and each action over the first two state axes. Any others are held where the episode starts."""
-    space, anchor = task.state, trajectory.states[0]
+    """v, z and each action over the first two state axes. Any others are held where the episode ends."""
+    space, anchor = task.state, task.state.confine(trajectory.states[-1])
     shown = space.part(range(min(len(space), 2)))
     plane = shown.grid([_PIXELS] * len(shown))
     x = torch.cat([plane, anchor[2:].expand(len(plane), -1)], dim=1)
     in_goal, forbidden = task.in_goal(x), task.is_forbidden(x)
-    held = "".join(f", at {name} = {float(value):.3g}" for name, value in zip(space.names[2:], anchor[2:], strict=True))
+    if task.forbidden is not None:  # a thin wall may lie between the picture's pixels
+        half_pixel = [*(step / 2 for step in shown.spacing([_PIXELS] * len(shown))), *[0.0] * (len(space) - len(shown))]
+        forbidden |= task.forbidden_region(x).map.within(half_pixel)(x)
+    held = f", at {space.part(range(2, len(space))).label(anchor[2:])}" if len(space) > 2 else ""
     legend = " The line is one episode, from the circle to the star." * (len(shown) == 2)
     legend += " The goal is outlined in green." * bool(in_goal.any()) + " Forbidden states are grey." * bool(
         forbidden.any()

@@ -98,12 +98,13 @@ def comparison(outcome: Outcome, reference: Outcome) -> str:
     )
 
 
-def coverage_warnings(coverage: Coverage, *, from_log: bool) -> list[str]:
+def coverage_warnings(coverage: Coverage, *, from_log: bool, has_grid: bool) -> list[str]:
     remedy = "A log that goes there" if from_log else "More data.steps or data.rounds"
     warnings = [
-        f"The controller leaves the declared range of {name} on {share:.1%} of its steps. "
+        f"The controller leaves the declared range of {name} on {max(share, 0.001):.1%} of its steps. "
         "It plans as if the state stopped at the edge; widen the range."
         for name, share in coverage.outside_ranges.items()
+        if has_grid
     ]
     if (coverage.outside_data or 0) > _WORTH_A_WARNING:
         warnings.append(
@@ -133,7 +134,7 @@ def _for_terminal(results: Results) -> str:
 def controller_facts(controller: Controller) -> dict[str, str]:
     game, found = controller.game, controller.diagnostics
     horizon_detail = {
-        "average cost": f" {controller.average_cost / controller.system.dt:.4g} per second",
+        "average cost": f"; the game's rho is {controller.average_cost / controller.system.dt:.4g} per second",
         "discounted": f" by {game.discount:g}",
         "first exit": "",
     }[found.horizon]
@@ -143,7 +144,7 @@ def controller_facts(controller: Controller) -> dict[str, str]:
     if found.residual is not None:
         solver += f", {found.steps} steps, residual between nodes {found.residual:.2%} of the largest cost"
     if found.remedies:
-        solver += f". The first answer did poorly in the check, so this one uses {' and '.join(found.remedies)}"
+        solver += f". The first answer did worse in the check, so this one uses {' and '.join(found.remedies)}"
     facts = {
         "game": f"alpha = {game.alpha:g}, temperature = {game.temperature:.3g}, {found.horizon}{horizon_detail}",
         "solver": solver,

@@ -13,7 +13,6 @@ from lmgtorch.solvers.grid.actions import FINE_GRID_AXES
 from lmgtorch.solvers.grid.newton import Newton
 from lmgtorch.solvers.grid.solver import GridOptions, GridSolver
 from lmgtorch.solvers.grid.value_iteration import ValueIteration
-from lmgtorch.solvers.handover import is_better
 from lmgtorch.solvers.problem import Problem
 from lmgtorch.solvers.remedies import Attempt, remedied, sharpened
 from lmgtorch.solvers.riccati import Riccati
@@ -24,7 +23,6 @@ _MOST_NODES_FOR_NEWTON = {1: 400_000, 2: 400_000, 3: 70_000}
 # Up to the first number of state axes a default grid is useful, and up to the second it is still worth a try.
 _USEFUL_GRID_AXES, _MOST_GRID_AXES = 4, 6
 _NEARLY_AS_PREDICTED = 1.25
-_GENTLER = (10, 100)  # multiples of the price of moves
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,13 +48,15 @@ class Auto(GridOptions, Solver):
         if local and local.passed and self._suffices(problem, local.passed):
             return local.passed
         if local and axes > _MOST_GRID_AXES:
-            raise SolveError(f"{local.message}. A grid is no remedy: {axes} state axes are more than {_MOST_GRID_AXES}")
+            raise SolveError(
+                f"{local.message}. No grid was tried, since one over {axes} state axes would be too coarse to help"
+            )
 
         # Gaussian actions have no remedies: their temperature is the price of action, and their grid is refined anyway.
         solver, has_remedies = self._grid_solver(problem.task), problem.task.bounded and not self.quick
         best = Attempt.of(problem, solver)
         if answer := (sharpened(best, solver) if best.passed and has_remedies else best).passed:
-            if local and local.passed and answer.local_law and is_better(problem, local.passed, answer):
+            if local and local.passed and answer.local_law and problem.check.is_better(local.passed, answer):
                 return local.passed
             return answer
         local = local or self._local_attempt(problem)
@@ -75,17 +75,10 @@ class Auto(GridOptions, Solver):
         return self.basis is not None or self.resolution is not None or not self.local_law
 
     def _local_attempt(self, problem: Problem) -> Attempt:
-        """The local law alone, made gentler if that is what it takes to pass the check."""
         has_fine_grid = not problem.task.bounded and len(problem.task.state) <= _USEFUL_GRID_AXES
         if self.basis is not None or not self.local_law or has_fine_grid:
             return Attempt(problem, None, Failure(Cause.INACCURATE, "the local law was ruled out"))
-        first = Attempt.of(problem, Riccati())
-        if first.answer and first.answer.local_law and first.failure and len(problem.task.state) > _USEFUL_GRID_AXES:
-            for gentleness in _GENTLER:
-                gentler = Attempt.of(problem, Riccati(gentleness), (f"{gentleness:g} times the price of moves",))
-                if gentler.failure is None:
-                    return gentler
-        return first
+        return Attempt.of(problem, Riccati())
 
     def _suffices(self, problem: Problem, local: Answer) -> bool:
         """Whether a coarse grid is not worth solving, given that the local law passes the check."""

@@ -25,7 +25,7 @@ class Costs:
     def __init__(self, task: Task, device: torch.device) -> None:
         self._task, x = task, task.state.scatter(_SAMPLES, device)
         x = x[~task.in_goal(x) & ~task.is_forbidden(x)]
-        if task.goal is not None and task.is_forbidden(_within_ranges(task, task.goal_region.points)).all():
+        if task.goal is not None and task.is_forbidden(_within_ranges(task, task.goal_region(x).points.to(x))).all():
             raise InputError(
                 "the goal is unreachable: it covers no noticeable part of the allowed states within the ranges"
             )

@@ -29,9 +29,10 @@ class Attempt(NamedTuple):
     @classmethod
     def of(cls, problem: Problem, solver: Solver, remedies: tuple[str, ...] = ()) -> "Attempt":
         try:
-            answer = dataclasses.replace(solver.solve(problem), remedies=remedies)
+            answer = solver.solve(problem)
         except SolveError as error:
             return cls(problem, None, Failure(Cause.INACCURATE, str(error)))
+        answer = dataclasses.replace(answer, remedies=(*remedies, *answer.remedies))
         verdict = problem.check(answer)
         return cls(problem, answer, verdict.failure, verdict.score)
 

@@ -12,6 +12,7 @@ from lmgtorch.policies.base import Policy
 from lmgtorch.policies.gradient import GradientPolicy
 from lmgtorch.solvers.answer import Answer
 from lmgtorch.solvers.base import Solver
+from lmgtorch.solvers.handover import joined
 from lmgtorch.solvers.local.regulator import Regulator
 from lmgtorch.solvers.problem import Problem
 from lmgtorch.space import Choice
@@ -19,6 +20,7 @@ from lmgtorch.task import Task
 from lmgtorch.values.quadratic import QuadraticValue
 
 _ADVICE = "The local law alone works only near the target, where the model is nearly linear and the actions do not clip"
+_GENTLER, _MOST_MISSES = [10**power for power in range(1, 7)], 1
 # At α = 1 the price of action is infinite, which the equation cannot take.
 _HIGHEST_ALPHA = 1 - 1e-9
 
@@ -30,13 +32,15 @@ class Riccati(Solver):
     With Gaussian actions, v is the game's exact value for the linearised model, and the policy is Eq. 12.
 
     Args:
-        gentleness: With limits, it multiplies the price of moves. A gentler law costs more, and clips less.
+        gentleness: With limits, it multiplies the weight on the action's offset, which lowers the gain. By default
+            it is chosen by rollouts.
     """
 
-    gentleness: float = 1.0
+    gentleness: float | None = None
 
     def validate(self, task: Task, device: torch.device) -> None:
-        checks.positive("gentleness", self.gentleness)
+        if self.gentleness is not None:
+            checks.positive("gentleness", self.gentleness)
         if task.goal is not None:
             raise InputError("solver=riccati holds a target, and does not apply to a task with a goal")
         if any(isinstance(axis, Choice) for axis in task.action.axes):
@@ -44,9 +48,37 @@ class Riccati(Solver):
 
     def solve(self, problem: Problem) -> Answer:
         try:
-            return _with_limits(problem, self.gentleness) if problem.task.bounded else _with_noise(problem)
+            if not problem.task.bounded:
+                return _with_noise(problem)
+            return _best_with_limits(problem) if self.gentleness is None else _with_limits(problem, self.gentleness)
         except SolveError as error:
             raise SolveError(f"there is no local law, because {error}") from error
+
+
+def _best_with_limits(problem: Problem) -> Answer:
+    """A high gain is best on the linearised model, but clips so early that it may fail where a gentler law works."""
+    check, first = problem.check, _with_limits(problem, 1)
+    best, misses, law = first, 0, first.local_law
+    assert law is not None
+    for gentleness in _GENTLER:
+        verdict, is_optimal = check(best), law.regulator.has_action_cost
+        if verdict.failure is None and (misses == _MOST_MISSES or (is_optimal and verdict.share >= check.min_share)):
+            break
+        if isinstance(problem.target.law(gentleness), SolveError):
+            break
+        other, remedy = _with_limits(problem, gentleness), f"a law that is {gentleness:,} times gentler"
+        if is_optimal:  # the task's own optimum is kept wherever it works
+            other, remedy = (
+                joined(problem, dataclasses.replace(first, policy=other.policy), law, 1),
+                f"{remedy} far away",
+            )
+        other = dataclasses.replace(other, remedies=(remedy,))
+        if verdict.failure is None:
+            improves = check.is_better(other, best)
+        else:
+            improves = check(other).failure is None or check(other).score > verdict.score
+        best, misses = (other, 0) if improves else (best, min(misses + 1, _MOST_MISSES))
+    return best
 
 
 def _with_limits(problem: Problem, gentleness: float) -> Answer:

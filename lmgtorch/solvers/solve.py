@@ -149,6 +149,7 @@ def controller_for(problem: Problem, solver: Solver) -> Controller:
         idle_cost=verdict.idle_cost,
         rollout_steps=problem.check.steps,
         remedies=answer.remedies,
+        remark=problem.target.remark,
     )
     average_cost = answer.step_cost + problem.modelled.costs.floor if task.horizon == "average cost" else 0.0
     estimator = RateEstimator(task.system, model)

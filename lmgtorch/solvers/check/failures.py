@@ -104,7 +104,9 @@ class Evidence:
         task, found, main, advice = self.modelled.task, self.found, self.starts.is_main, self.answer.advice
         failing, outcome = self.fails & main, f"works from {self.share:.0%} of {self.starts.description}"
         trespassing = _share(found.trespassed & failing, main)
-        never_arrives = task.goal is not None and task.bounded and self.share < _FEWEST_ARRIVALS and not trespassing
+        never_arrives = bool(
+            task.goal and self.share < _FEWEST_ARRIVALS and not (trespassing or self.starts.is_noisy.any())
+        )
         shortfall = min(_share(failing, main) + (_TRESPASS_WEIGHT - 1) * trespassing, 1)
         if shortfall <= 1 - self.min_share + 1e-9 and not never_arrives:
             return None
@@ -112,8 +114,8 @@ class Evidence:
         cause, aim = Cause.INACCURATE, "reach the goal" if task.goal else "settle at the target"
         symptom = "the state runs away" if _share(found.ran_away, failing) > 0.5 else f"it does not {aim}"
         if _TRESPASS_WEIGHT * trespassing > shortfall / 2:
-            cause, symptom = Cause.TRESPASS, "it touches forbidden states"
-            advice = "Check that there is a way around them, and raise the resolution if that way is narrow"
+            cause, symptom = Cause.TRESPASS, f"it touches forbidden states, which counts as {_TRESPASS_WEIGHT} failures"
+            advice = f"Check that there is a way around them, and that no start lies right beside them. {advice}"
         elif _share(self._foreseen, main & ~found.works) > 0.5:
             no_way = "The solver found no way from there: the actions may be too weak, or alpha too high"
             no_way += ", or the discount too far from 1" * bool(task.discount)
@@ -125,7 +127,7 @@ class Evidence:
         )
         return Failure(
             cause,
-            f"on its own model the controller {outcome}. From most of the others {symptom}. {advice}. "
+            f"on its own model the controller {outcome}. Where it fails, {symptom}. {advice}. "
             f"If it need not work from all of these states, {others}",
         )
 

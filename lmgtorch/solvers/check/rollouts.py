@@ -34,7 +34,9 @@ class Standard:
     predicted_cost: float = -math.inf
     """One that is driven by noise, or has come to rest, has also settled at this cost."""
     is_captured: Callable[[Tensor], Tensor] | None = None
-    """True for the states from which the policy is known to hold the target."""
+    """True for the states from which the local law is known to hold the target."""
+    target: Tensor | None = None
+    """With the law, hovering near this is not enough. A low cost counts only in another valley of the cost."""
 
 
 class Rollouts(NamedTuple):
@@ -75,7 +77,7 @@ def roll_out(
             noise = noise * batch.noisy[rows, None]
         batch.record(leg, rows, modelled.simulate(policy, batch.states[rows], steps, noise))
     # A plant may be so slow that a rollout is still advancing steadily when the check's time is up.
-    advancing = batch.running & (batch.stalled_legs == 0) & ~batch.results.ran_away & (value is not None)
+    advancing = batch.running & batch.improved & ~batch.results.ran_away
     return batch.results._replace(works=batch.results.works | advancing)
 
 
@@ -89,6 +91,7 @@ class _Batch:
         self.states, self.running = starts.clone(), ~flags[0]
         self.noisy = flags[0].clone() if noisy is None else noisy
         self.stalled_legs = torch.zeros_like(starts[:, 0])
+        self.improved = flags[0].clone()
         self._best = starts.new_full((len(starts), 2), math.inf)
 
     def record(self, leg: int, rows: Tensor, path: Path) -> None:
@@ -105,12 +108,13 @@ class _Batch:
 
         cost, (moves, overshoots) = costs.mean(0), self._motion(path, on_the_way)
         # Eq. 12 is a small-Δt limit, and overshoots if its gain is high. Actions with limits may rightly chatter.
-        results.overshoots[rows] = overshoots & ~self.noisy[rows] & (not task.bounded)
+        results.overshoots[rows] = overshoots & ~self.noisy[rows] & self.noisy.any()
         done = arrived if task.goal is not None else self._has_settled(rows, after[-1], cost, moves)
         done &= task.goal is not None or leg + 1 >= COSTED_LEGS
+        is_rising = cost > (1 + 1e-3) * results.final_cost[rows]
         failed = lost | results.trespassed[rows]
         results.works[rows], results.final_cost[rows], self.states[rows] = done & ~failed, cost, after[-1]
-        stalled = self._has_stalled(rows, path, cost) & (leg + 1 >= COSTED_LEGS)
+        stalled = self._has_stalled(rows, path, cost, is_rising) & (leg + 1 >= COSTED_LEGS)
         self.running[rows] = ~(done | failed | stalled)
 
     def _motion(self, path: Path, on_the_way: Tensor) -> tuple[Tensor, Tensor]:
@@ -128,18 +132,24 @@ class _Batch:
 
     def _has_settled(self, rows: Tensor, x: Tensor, cost: Tensor, moves: Tensor) -> Bool[Tensor, " rows"]:
         standard, noisy, costs = self._standard, self.noisy[rows], self._modelled.costs
-        last = self.results.final_cost[rows]
-        is_steady = cost <= last + 1e-3 * last.abs() + 1e-9 * costs.typical + costs.rounding
+        rise = cost - self.results.final_cost[rows]
+        # A cost that keeps falling outside the ranges is that of a runaway.
+        change = torch.where(self.results.ran_away[rows], rise.abs(), rise)
+        is_steady = change <= 1e-3 * cost.abs() + 1e-9 * costs.typical + costs.rounding
         is_cheap = (cost <= standard.cost) | ((cost <= standard.predicted_cost) & (noisy | (moves < _AT_REST)))
         settled = is_cheap & (is_steady | noisy)
+        if standard.target is not None:
+            between = x + torch.linspace(0, 1, 9).to(x)[:, None, None] * self._task.state.wrap(standard.target - x)
+            settled &= costs.of_states(between.flatten(0, 1)).view(9, -1).amax(0) > standard.cost
         return settled if standard.is_captured is None else settled | standard.is_captured(x)
 
-    def _has_stalled(self, rows: Tensor, path: Path, cost: Tensor) -> Bool[Tensor, " rows"]:
+    def _has_stalled(self, rows: Tensor, path: Path, cost: Tensor, is_rising: Tensor) -> Bool[Tensor, " rows"]:
         if self._value is None:
             return torch.zeros_like(rows, dtype=torch.bool)
         now, best = torch.stack([cost, self._value(path.states[-1])], dim=1), self._best[rows]
-        # One that is already cheap enough goes on until its cost stops rising, or has risen too far.
-        advances = (now + _PROGRESS * now.abs() < best).any(1) | (cost <= self._standard.cost)
-        self._best[rows] = torch.where(now + _PROGRESS * now.abs() < best, now, best)
-        self.stalled_legs[rows] = (self.stalled_legs[rows] + 1) * ~advances
+        improved, standard = now + _PROGRESS * now.abs() < best, self._standard
+        self._best[rows], self.improved[rows] = torch.where(improved, now, best), improved.any(1)
+        # One that is cheap enough, and whose cost still rises, goes on until it settles or its cost is too high.
+        is_drifting = (cost <= max(standard.cost, standard.predicted_cost)) & is_rising
+        self.stalled_legs[rows] = (self.stalled_legs[rows] + 1) * ~(improved.any(1) | is_drifting)
         return self.stalled_legs[rows] >= torch.where(self.noisy[rows], _PATIENCE_WITH_NOISE, _PATIENCE)

@@ -24,6 +24,8 @@ class Starts(NamedTuple):
     """The starts over which the share is reported: the user's, or else states from all over the ranges."""
     is_near: Bool[Tensor, " n"]
     """Close to the target, where any controller must work. The other rows lie between, to compare controllers."""
+    is_noisy: Bool[Tensor, " n"]
+    """With Gaussian actions, the main rollouts have the baseline's noise, which the game counts on."""
     are_given: bool
     description: str
 
@@ -34,20 +36,28 @@ def checked_starts(task: Task, starts: Tensor | ArrayLike | None) -> Float[Tenso
     x, space = checks.as_tensor("starts", starts).detach().double(), task.state
     if x.ndim != 2 or x.shape[1] != len(space) or not len(x):
         raise InputError(f"starts must have shape (n, {len(space)}) for {', '.join(space.names)}, not {tuple(x.shape)}")
-    if (outside := ~(x.isfinite().all(-1) & space.contains(x, 1e-6))).any():
-        raise InputError(f"starts must be finite and within the ranges of {space}, but one is {x[outside][0].tolist()}")
+    low, high, periodic = space.bounds(x)
+    slack = 1e-6 * (high - low)  # for an environment that clips its state in float32
+    if len(outside := (~(x.isfinite() & (periodic | ((x >= low - slack) & (x <= high + slack))))).nonzero()):
+        row, axis = outside[0].tolist()
+        raise InputError(
+            f"starts must be finite and within the ranges, but row {row} has {space.names[axis]} = {x[row, axis]:g}, "
+            f"and that range is [{low[axis]:g}, {high[axis]:g}]"
+        )
     return space.confine(x)
 
 
 def choose_starts(modelled: ModelledTask, target: Target, given: Tensor | None) -> Starts:
-    task = modelled.task
+    task, has_noise = modelled.task, not modelled.task.bounded
     if given is None:
         main, description = _default_starts(modelled, target)
     else:
-        main = given if not task.bounded else given.unique(dim=0)  # with noise, equal starts end differently
+        main = given[:1] if (given == given[0]).all() and not has_noise else given
         main, description = main[:: (len(main) - 1) // _MOST_GIVEN + 1].to(modelled.device), "the given starts"
     near, graded = _around_target(modelled, target)
-    if given is not None and task.bounded:  # the user has said where the controller's cost matters
+    if has_noise:  # these then show whether the policy overshoots, which the rollouts near a target do too
+        graded = graded if task.goal is not None else graded[:0]
+    elif given is not None or task.goal is not None:  # they serve only to choose the handover for unknown starts
         graded = graded[:0]
     states = task.state.confine(torch.cat([main, near, graded]))
     kinds = torch.cat([torch.full((len(part),), kind) for kind, part in enumerate((main, near, graded))])
@@ -55,7 +65,7 @@ def choose_starts(modelled: ModelledTask, target: Target, given: Tensor | None) 
     kinds = kinds.to(kept.device)[kept]
     if given is not None and not (kinds == 0).any():
         return choose_starts(modelled, target, None)  # no start is left from which anything is to be done
-    return Starts(states[kept], kinds == 0, kinds == 1, given is not None, description)
+    return Starts(states[kept], kinds == 0, kinds == 1, (kinds == 0) & has_noise, given is not None, description)
 
 
 def _default_starts(modelled: ModelledTask, target: Target) -> tuple[Tensor, str]:
@@ -77,10 +87,9 @@ def _around_target(modelled: ModelledTask, target: Target) -> tuple[Tensor, Tens
     low, high, _ = task.state.bounds(x)
     offsets = x - (low + high) / 2
     if task.goal is not None:
-        # With Gaussian actions the main rollouts are noisy, and these show whether the policy overshoots.
-        return x[:0], (x - offsets / 2)[: 0 if task.bounded else _NEAR]
+        return x[:0], (x - offsets / 2)[:_NEAR]
     near = _NEAR_SHARE * offsets[:_NEAR]
     if isinstance(law := target.law(), VerifiedLaw):  # an unstable plant may be past saving even this close
         near = near / law.region(near).sqrt().clamp(min=1)[:, None]
     shares = _NEAR_SHARE * (_FARTHEST_SHARE / _NEAR_SHARE) ** torch.linspace(0, 1, _GRADED).to(x).sqrt()
-    return target.state + near, target.state + (shares[:, None] * offsets[-_GRADED:])[: _GRADED * task.bounded]
+    return target.state + near, target.state + shares[:, None] * offsets[-_GRADED:]

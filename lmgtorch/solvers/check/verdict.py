@@ -1,6 +1,5 @@
 """Run an answer's policy on the model, and judge it."""
 
-import math
 from dataclasses import dataclass
 from functools import cached_property
 from weakref import WeakKeyDictionary
@@ -20,6 +19,8 @@ from lmgtorch.solvers.local.target import Target, VerifiedLaw
 from lmgtorch.solvers.modelled_task import ModelledTask
 
 MIN_SHARE = 0.9
+_WORTHWHILE = 0.001
+_MOST_BELIEVED = 0.1  # of the typical cost
 
 
 @dataclass(frozen=True)
@@ -67,12 +68,22 @@ class Check:
         policy = law.policy(self._task, Game(0))
         return roll_out(self._modelled, policy.forward, self.starts.states, self._standard_with(law))
 
+    def is_better(self, one: Answer, other: Answer) -> bool:
+        """Whether `one` passes, works from at least as many starts as `other`, and is noticeably cheaper."""
+        ours, theirs = self(one), self(other)
+        if ours.failure is not None or ours.share < theirs.share:
+            return False
+        return bool(self.gains(ours.rollouts, theirs.rollouts).mean() > _WORTHWHILE)
+
     def gains(self, one: Rollouts, other: Rollouts) -> Tensor:
         """For each start, about the share of the cost that `one` saves. It is ±1 if only one of the two works."""
-        rest = 0.0 if self._target.rest is None else self.steps * self._target.rest.cost
-        ours, theirs = one.cost - rest, other.cost - rest
+        ours, theirs = one.cost - self._cost_at_rest, other.cost - self._cost_at_rest
         saved = (theirs - ours) / (ours.abs().maximum(theirs.abs()) + self.steps * self._modelled.costs.rounding)
         return torch.where(one.works & other.works, saved, one.works.double() - other.works.double())
+
+    @property
+    def _cost_at_rest(self) -> float:
+        return 0.0 if self._target.rest is None else self.steps * self._target.rest.cost
 
     @cached_property
     def _idle(self) -> Rollouts:
@@ -82,26 +93,26 @@ class Check:
 
     def _judge(self, answer: Answer) -> Verdict:
         starts, idle, floor = self.starts, self._idle, self._modelled.costs.floor
-        at_target = 0.0 if self._task.goal is not None else float(answer.value(self._target.state[None]))
+        at_target = 0.0
+        if self._task.goal is None:  # a grid gives a target beside a forbidden state the penalty, so look around too
+            around = self._modelled.sample_states[: None if answer.is_global else 0]
+            at_target = float(answer.value(torch.cat([self._target.state[None], around])).min())
 
         def value(x: Tensor) -> Tensor:
             return answer.value.forward(x) - at_target
 
-        noisy, standard = None if self._task.bounded else starts.is_main, self._standard(answer)
-        found = roll_out(self._modelled, answer.policy.in_chunks, starts.states, standard, value, noisy, self._seed)
+        policy, standard = answer.policy.in_chunks, self._standard(answer)
+        found = roll_out(self._modelled, policy, starts.states, standard, value, starts.is_noisy, self._seed)
         evidence = Evidence(
             self._modelled, self._target, starts, self.min_share, answer, value(starts.states), found, idle
         )
         working = found.works & starts.is_main
-        cost, idle_cost = (
-            float(each.cost[working].mean()) + self.steps * floor if working.any() else None for each in (found, idle)
-        )
-        at_rest = self.steps * (floor + (0.0 if self._target.rest is None else self._target.rest.cost))
-        saving = (
-            (idle_cost - cost) / (idle_cost - at_rest)
-            if cost is not None and idle_cost and idle_cost > at_rest
-            else 1.0
-        )
+        cost = idle_cost = None
+        saving = 1.0
+        if working.any():
+            cost, idle_cost = (float(each.cost[working].mean()) for each in (found, idle))
+            saving = (idle_cost - cost) / avoidable if (avoidable := idle_cost - self._cost_at_rest) > 0 else 1.0
+            cost, idle_cost = cost + self.steps * floor, idle_cost + self.steps * floor
         score = 1 - float(evidence.fails[starts.is_main].double().mean())
         return Verdict(found, evidence.share, cost, idle_cost, saving, score, evidence.failure())
 
@@ -113,14 +124,20 @@ class Check:
             return self._standard_with(answer.local_law)
         if rest is None:  # the best that can be done is some cycle, and only v knows its cost
             return Standard(min(answer.step_cost, float(self._idle.final_cost.mean())) + allowance)
-        # In the Gaussian game, noise and the price of action keep the state off the target.
-        return Standard(rest.cost + allowance, -math.inf if self._task.bounded else answer.step_cost)
+        if self.starts.is_noisy.any():  # noise and the price of action keep the state off the target
+            return Standard(rest.cost + allowance, answer.step_cost)
+        # v may know better than the rest point does: choices make the state ripple, and it must keep clear of a wall.
+        least = rest.cost + self._target.switching_cost
+        if answer.is_fine or self._task.forbidden is not None:
+            least = min(max(answer.step_cost, least), least + _MOST_BELIEVED * self._modelled.costs.typical)
+        return Standard(least + allowance)
 
     def _standard_with(self, law: VerifiedLaw) -> Standard:
         def is_captured(x: Tensor) -> Tensor:
             return law.region.forward(self._task.state.wrap(x - law.regulator.state)) <= 1
 
-        return Standard(is_captured=is_captured)
+        cheap = law.regulator.cost + self._modelled.costs.negligible
+        return Standard(cheap, is_captured=is_captured, target=law.regulator.state)
 
 
 def _identity(answer: Answer) -> nn.Module:

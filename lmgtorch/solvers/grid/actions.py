@@ -84,7 +84,7 @@ class LimitedActions(Actions):
             tilt=None if rest is None else plain.tilt_toward(rest.action),
             costs=costs.of_actions(plain.grid(problem.modelled.sample_states).actions).tolist(),
             lookahead=lookahead,
-            forbidden=None if task.forbidden is None else task.forbidden_region.map,
+            forbidden=None if task.forbidden is None else task.forbidden_region(problem.modelled.sample_states).map,
             penalty=problem.penalty * lookahead * costs.scale,
         )
 
@@ -112,7 +112,8 @@ class LimitedActions(Actions):
             return None
         moves = lookahead * self._largest_moves(problem).cpu()
         needed = moves.maximum(2 * moves.new_tensor(basis.space.spacing(basis.node_counts)))
-        return self.task.goal_region.map if (self.task.goal_region.thickness < needed).any() else None
+        goal = self.task.goal_region(problem.modelled.sample_states)
+        return goal.map if (goal.thickness < needed).any() else None
 
     def _largest_moves(self, problem: Problem) -> torch.Tensor:
         """Along each axis, the median over states of the largest step that an action node takes."""

@@ -88,5 +88,7 @@ def state_costs(equation: Equation, basis: Basis, baseline: Baseline) -> Functio
     task, of_states = equation.task, equation.modelled.costs.of_states
     if task.forbidden is None:
         return lambda x: baseline.lookahead * of_states(x)
-    is_near = task.forbidden_region.map.within([cell / 2 for cell in task.state.spacing(basis.node_counts)])
+    is_near = task.forbidden_region(equation.modelled.sample_states).map.within(
+        [cell / 2 for cell in task.state.spacing(basis.node_counts)]
+    )
     return lambda x: baseline.lookahead * of_states(x) + baseline.penalty * is_near(x).to(x)

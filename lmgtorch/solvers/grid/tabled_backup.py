@@ -38,7 +38,8 @@ class Cells(NamedTuple):
     position: Int[Tensor, "state k n"]
     goes_on: Bool[Tensor, "k n"] | None
     """False for a move that reaches the goal."""
-    trespasses: Bool[Tensor, "k n"] | None
+    intrusions: Int[Tensor, "k n"] | None
+    """How many penalties a move pays for touching forbidden states."""
 
     @classmethod
     def empty(cls, equation: Equation, actions: int, states: int) -> "Cells":
@@ -46,10 +47,8 @@ class Cells(NamedTuple):
         return cls(
             torch.empty(shape, dtype=torch.int32, device=device),
             torch.empty((len(equation.task.state), *shape), dtype=torch.int16, device=device),
-            *(
-                None if region is None else torch.empty(shape, dtype=torch.bool, device=device)
-                for region in (equation.task.goal, equation.task.forbidden)
-            ),
+            None if equation.task.goal is None else torch.empty(shape, dtype=torch.bool, device=device),
+            None if equation.task.forbidden is None else torch.empty(shape, dtype=torch.uint8, device=device),
         )
 
 
@@ -104,7 +103,7 @@ class TabledBackup:
                 self._matrices.clear()
                 self._matrices[dtype] = [self._matrix(cells, dtype) for cells in self._chunks]
             parts = (
-                _soften(*shared, matrix(weights).view(cells.corner.shape), cells.goes_on, cells.trespasses)
+                _soften(*shared, matrix(weights).view(cells.corner.shape), cells.goes_on, cells.intrusions)
                 for matrix, cells in zip(self._matrices[dtype], self._chunks, strict=True)
             )
         change, first = self.cost - values, 0
@@ -115,8 +114,8 @@ class TabledBackup:
 
     def sticky_outcomes(self) -> Float[Tensor, "k sticky"]:
         """r + γ·v′ for each action of the sticky states, as of the last call."""
-        corner, position, goes_on, trespasses = self._sticky_cells
-        return _outcomes(self._prices, _ahead(self._weights, self._offsets, corner, position), goes_on, trespasses)
+        corner, position, goes_on, intrusions = self._sticky_cells
+        return _outcomes(self._prices, _ahead(self._weights, self._offsets, corner, position), goes_on, intrusions)
 
     def tensors(self) -> Iterator[Tensor]:
         """All that it depends on."""
@@ -131,15 +130,15 @@ class TabledBackup:
         self.cost[states] = self._state_costs(x).masked_fill(pinned, 0)
         moves = equation.successors(baseline, x)
         self.log_weights = moves.log_weights
-        self._prices = torch.stack([moves.action_costs, moves.action_costs + self._penalty])[..., None]
+        self._prices = torch.stack([moves.action_costs, torch.full_like(moves.action_costs, self._penalty)])[..., None]
         ahead = task.state.confine(moves.states.transpose(0, 1))
         corner, position = basis.cell_of(ahead)
         cells.corner.copy_(corner)
         cells.position.copy_((position * _STEPS_PER_CELL).round().permute(2, 0, 1))
         if (goes_on := cells.goes_on) is not None and moves.goes_on is not None:
             goes_on.copy_(moves.goes_on.T & ~pinned)
-        if cells.trespasses is not None and moves.penalties is not None:
-            cells.trespasses.copy_(moves.penalties.T > 0)
+        if cells.intrusions is not None and moves.penalties is not None:
+            cells.intrusions.copy_((moves.penalties.T / self._penalty).round())
         apart = task.state.wrap(ahead - x).abs() / x.new_tensor(task.state.spacing(basis.node_counts))
         return (1 - apart).clamp(min=0).prod(-1) * (1 if goes_on is None else goes_on)
 
@@ -154,17 +153,17 @@ def _ahead(weights: Tensor, offsets: Tensor, corner: Tensor, position: Tensor) -
 
 
 def _outcomes(
-    prices: Float[Tensor, "2 k 1"], ahead: Tensor, goes_on: Tensor | None, trespasses: Tensor | None
+    prices: Float[Tensor, "2 k 1"], ahead: Tensor, goes_on: Tensor | None, intrusions: Tensor | None
 ) -> Float[Tensor, "k n"]:
-    """`prices` holds each action's cost without the penalty and with it."""
-    costs = prices[0] if trespasses is None else torch.where(trespasses, prices[1], prices[0])
+    """`prices` holds each action's cost, and then the penalty."""
+    costs = prices[0] if intrusions is None else prices[0] + prices[1] * intrusions
     return costs + (ahead if goes_on is None else ahead * goes_on)
 
 
 def _soften(
-    game: Game, log_weights: Tensor, prices: Tensor, ahead: Tensor, goes_on: Tensor | None, trespasses: Tensor | None
+    game: Game, log_weights: Tensor, prices: Tensor, ahead: Tensor, goes_on: Tensor | None, intrusions: Tensor | None
 ) -> Tensor:
-    return game.quick_soft_expectation(_outcomes(prices, ahead, goes_on, trespasses), log_weights[:, None])
+    return game.quick_soft_expectation(_outcomes(prices, ahead, goes_on, intrusions), log_weights[:, None])
 
 
 def _backup(
@@ -176,9 +175,9 @@ def _backup(
     corner: Tensor,
     position: Tensor,
     goes_on: Tensor | None,
-    trespasses: Tensor | None,
+    intrusions: Tensor | None,
 ) -> Tensor:
-    return _soften(game, log_weights, prices, _ahead(weights, offsets, corner, position), goes_on, trespasses)
+    return _soften(game, log_weights, prices, _ahead(weights, offsets, corner, position), goes_on, intrusions)
 
 
 class _Fused:

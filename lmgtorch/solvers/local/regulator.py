@@ -54,6 +54,8 @@ class Regulator(NamedTuple):
     gain: Float[Tensor, "action state"]
     closed_loop: Float[Tensor, "state state"]
     input_matrix: Float[Tensor, "state action"]
+    has_action_cost: bool
+    """Whether the task's own cost sets the gain, and not only the price that is chosen here."""
     ridge: Float[Tensor, " state"]
     """The small weight on each e² that P includes beyond the task's own cost."""
 
@@ -89,7 +91,7 @@ def regulator_at(system: ScaledSystem, rest: SmoothRestPoint, gentleness: float 
     plant = _Plant(a + np.eye(states), b, weights / largest + ridge, discount)
 
     own_price = torch.linalg.eigvalsh(system.action_curvature(z)[free][:, free][states:, states:])[0]
-    if own_price > 1e-4 * system.modelled.costs.action_spread:
+    if has_action_cost := bool(own_price > 1e-4 * system.modelled.costs.action_spread):
         designs = _near_the_optimum(plant, _PRICE_FACTORS if system.task.bounded else _PRICE_FACTORS[:1])
     else:
         designs = [design for price in _PRICES if (design := _design(plant, price * np.eye(b.shape[1])))]
@@ -113,6 +115,7 @@ def regulator_at(system: ScaledSystem, rest: SmoothRestPoint, gentleness: float 
         gain=action_unit[:, None] * gain / state_unit,
         closed_loop=state_unit[:, None] * z.new_tensor(plant.a - b @ free_gain) / state_unit,
         input_matrix=state_unit[:, None] * jacobian[:, states:] / action_unit,
+        has_action_cost=has_action_cost,
         ridge=_RIDGE * largest / state_unit**2,
     )
 

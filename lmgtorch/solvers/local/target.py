@@ -3,6 +3,7 @@
 from functools import cached_property
 from typing import NamedTuple
 
+import torch
 from jaxtyping import Float
 from torch import Tensor
 
@@ -15,7 +16,7 @@ from lmgtorch.solvers.local.region import region_of
 from lmgtorch.solvers.local.regulator import Regulator, regulator_at
 from lmgtorch.solvers.local.scaled_system import ScaledSystem
 from lmgtorch.solvers.modelled_task import ModelledTask
-from lmgtorch.space import Range
+from lmgtorch.space import Choice, Range
 from lmgtorch.task import Task
 
 
@@ -58,6 +59,26 @@ class Target:
         """Whether the rest point costs noticeably more than the cheapest state, so that a cycle might be cheaper."""
         return self.rest is not None and self.rest.cost > self._modelled.costs.negligible
 
+    @cached_property
+    def switching_cost(self) -> float:
+        """The most that one step from the rest point can add to the cost by its choices; 0 if there are none."""
+        is_choice = [isinstance(axis, Choice) for axis in self._task.action.axes]
+        if self.rest is None or not any(is_choice):
+            return 0.0
+        modelled, (state, action, _) = self._modelled, self.rest
+        u = torch.where(action.new_tensor(is_choice).bool(), modelled.sample_actions, action)
+        ahead = modelled.checked_model(state.expand(len(u), -1), u)
+        return max(float(modelled.costs.of_states(ahead).max() - modelled.costs.of_states(state[None])), 0)
+
+    @property
+    def remark(self) -> str | None:
+        """For the user, if the controller will settle noticeably away from the cheapest state."""
+        costs = self._modelled.costs
+        if self.rest is None or not costs.of_states(self.rest.state[None]) > costs.negligible:
+            return None
+        held, cheapest = (self._task.state.label(x) for x in (self.rest.state, costs.cheapest))
+        return f"The cost is lowest near {cheapest}, but the best state that the model can hold is {held}"
+
     def law(self, gentleness: float = 1.0) -> VerifiedLaw | SolveError:
         """The local law for actions with limits, or the reason that there is none.
 
@@ -92,7 +113,9 @@ class Target:
         if self._rough is None or (smooth := rest_point.polish(self._system, self._rough)) is None:
             return None
         # Newton's method finds any stationary point. With a discount, the best state to hold is not the cheapest.
-        dearer = float(self._system.cost(smooth.z[None]) - self._system.cost(self._rough[None]))
+        system, rough = self._system, self._rough[None]
+        gained_by_drifting = (system.drift(rough) @ smooth.slope).abs()
+        dearer = float(system.cost(smooth.z[None]) - system.cost(rough) - gained_by_drifting)
         return smooth if self._task.discount or dearer <= self._modelled.costs.negligible else None
 
     def _required(self, smooth: rest_point.SmoothRestPoint | None) -> rest_point.SmoothRestPoint:
