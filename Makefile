@@ -25,6 +25,7 @@ bench: $(READY)
 	$(BIN)/python benchmarks/pendulum.py $(ARGS)
 	$(BIN)/python benchmarks/limits.py $(ARGS)
 	$(BIN)/python benchmarks/right_or_refused.py $(ARGS)
+	$(BIN)/python benchmarks/neural.py $(ARGS)
 	$(BIN)/python benchmarks/logs.py $(ARGS)
 	$(BIN)/python benchmarks/tabular.py
 	$(BIN)/python benchmarks/alpha.py $(ARGS)

@@ -2,15 +2,18 @@
 
 import argparse
 import json
+import multiprocessing
 import os
 import platform
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
+from unittest import mock
 
 import torch
 from omegaconf import OmegaConf
@@ -20,6 +23,8 @@ from lmgtorch.config import build
 
 ROOT = Path(__file__).parents[1]
 SHARED = ROOT.parent / "shared" / "data"
+
+Result = TypeVar("Result")
 
 
 class Run(NamedTuple):
@@ -56,6 +61,15 @@ def python(*arguments: str) -> tuple[float, float]:
     if status:
         raise RuntimeError(f"{' '.join(arguments)} failed:\n{messages}")
     return time.perf_counter() - started, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9
+
+
+def in_processes(function: Callable[..., Result], cases: Sequence[Sequence[object]], jobs: int) -> Iterator[Result]:
+    """The results in order. Each of the processes gets its share of the cores."""
+    threads = {"OMP_NUM_THREADS": str(max(torch.get_num_threads() // jobs, 1))}
+    with ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn")) as pool:
+        with mock.patch.dict(os.environ, threads):
+            futures = [pool.submit(function, *case) for case in cases]
+        yield from (future.result() for future in futures)
 
 
 def seeds_asked_for(description: str | None, default: int = 5) -> range:

@@ -8,8 +8,9 @@ from pathlib import Path
 
 import linear_plants
 import nonlinear_plants
+import torch
 from linear_plants import Regulated
-from measure import command, print_machine, print_table, seeds_asked_for
+from measure import command, in_processes, print_machine, print_table, seeds_asked_for
 from torch import Tensor
 
 import lmgtorch as lmg
@@ -38,28 +39,31 @@ def regulator_rows() -> Iterator[list[object]]:
     plants = list(map(linear_plants.random_plant, LINEAR_SEEDS))
     for fewest, most in ((1, 3), (4, 4), (5, 8)):
         chosen = [plant for plant in plants if fewest <= len(plant.reach) <= most]
-        yield regulator_row(f"Random, {fewest} to {most} states", chosen)
+        yield regulator_row(f"Random, {fewest}{f' to {most}' * (most > fewest)} states", chosen)
     yield regulator_row("Linearised cart-pole", [linear_plants.linearised_cart_pole()])
     yield regulator_row("Magnetic levitation", [linear_plants.magnetic_levitation()])
     wide = linear_plants.wide_double_integrator()
     yield regulator_row("Double integrator in ±100, from ±1", [wide], wide.starts(share=0.01))
 
 
-def tally_row(kind: str, seeds: range) -> list[object]:
-    tally, seconds = dict.fromkeys(("exact", "close", "refused", "wrong"), 0), []
-    for seed in seeds:
-        case, started = nonlinear_plants.case(kind, 100 + seed), time.perf_counter()
-        try:
-            controller = lmg.solve(case.task, case.model, starts=case.starts(0))
-        except lmg.SolveError:
-            controller = None
-        seconds.append(time.perf_counter() - started)
-        if controller is None:
-            tally["refused"] += 1
-            continue
-        error = float(case.errors(controller).quantile(MOST_STARTS, interpolation="lower"))
-        tally["exact" if error < EXACT else "close" if error < CLOSE else "wrong"] += 1
-    return [kind.replace("_", " "), len(case.reach), *tally.values(), f"{max(seconds):.0f}"]
+def judged(kind: str, seed: int) -> tuple[str, float]:
+    case, started = nonlinear_plants.case(kind, 100 + seed), time.perf_counter()
+    try:
+        controller = lmg.solve(case.task, case.model, starts=case.starts(0))
+    except lmg.SolveError:
+        return "refused", time.perf_counter() - started
+    seconds = time.perf_counter() - started
+    error = float(case.errors(controller).quantile(MOST_STARTS, interpolation="lower"))
+    return "exact" if error < EXACT else "close" if error < CLOSE else "wrong", seconds
+
+
+def tally_rows(seeds: range) -> Iterator[list[object]]:
+    cases = [(kind, seed) for kind in nonlinear_plants.KINDS for seed in seeds]
+    results = in_processes(judged, cases, torch.get_num_threads())
+    for kind in nonlinear_plants.KINDS:
+        verdicts, seconds = zip(*(next(results) for _ in seeds), strict=True)
+        counts = map(verdicts.count, ("exact", "close", "refused", "wrong"))
+        yield [kind.replace("_", " "), len(nonlinear_plants.case(kind, 0).reach), *counts, f"{max(seconds):.0f}"]
 
 
 def double_pendulum_row(seed: int, scratch: Path) -> list[object]:
@@ -79,7 +83,7 @@ def main() -> None:
         rows = (double_pendulum_row(seed, Path(folder)) for seed in seeds)
         print_table("InvertedDoublePendulum-v5 from 300 steps", header, rows)
     header = ["plant", "states", "within 0.1%", "within 5%", "refused", "wrong", "slowest (s)"]
-    print_table("Nonlinear plants", header, (tally_row(kind, seeds[:4]) for kind in nonlinear_plants.KINDS))
+    print_table("Nonlinear plants, each on one core", header, tally_rows(seeds[:3]))
 
 
 if __name__ == "__main__":

@@ -55,13 +55,18 @@ def as_tensor(name: str, value: object) -> Tensor:
         raise InputError(f"{name} must be an array of numbers: {error}") from error
 
 
-def call_checked(name: str, function: Callable[..., object], shape: tuple[int, ...], *inputs: Tensor) -> Tensor:
-    """Call a user's batched function, and insist on a finite result of the given shape."""
+def call_with_shape(name: str, function: Callable[..., object], shape: tuple[int, ...], *inputs: Tensor) -> Tensor:
+    """Call a user's batched function, and insist on the shape of its result. The result keeps its gradient."""
     result = call_in_own_precision(name, function, *inputs)[0]
     if result.shape != shape:
         given = " and ".join(str(tuple(tensor.shape)) for tensor in inputs)
         raise InputError(f"{name} returned shape {tuple(result.shape)} for input of shape {given}; expected {shape}")
-    result = result.detach().to(inputs[0])
+    return result.to(inputs[0])
+
+
+def call_checked(name: str, function: Callable[..., object], shape: tuple[int, ...], *inputs: Tensor) -> Tensor:
+    """Call a user's batched function, and insist on a finite result of the given shape."""
+    result = call_with_shape(name, function, shape, *inputs).detach()
     if not math.isfinite(result.sum().item()) and (bad := ~result.isfinite().reshape(shape[0], -1).all(dim=1)).any():
         where = " and ".join(str(tensor[bad][0].tolist()) for tensor in inputs)
         raise InputError(f"{name} returned a non-finite number at {where}; it must be finite over the declared ranges")

@@ -58,6 +58,28 @@ class Cosine(Quadratic):
         return torch.where(self.offset.space.bounds(x).periodic, 1 - offset.cos(), offset.square()) @ self.weight.to(x)
 
 
+class Versine(Quadratic):
+    """Σ weight·(1 − cos(x − target)) on every named axis. It is for angles that are kept within a range."""
+
+    def __call__(self, x: Float[Tensor, "*batch dim"]) -> Float[Tensor, "*batch"]:
+        return (1 - self.offset(x).cos()) @ self.weight.to(x)
+
+
+class Links(Quadratic):
+    """For a chain whose angles are each measured from the link before: Σ weight·(1 − cos(the link's own direction)).
+
+    A link's direction is the sum of the offsets of the named angles up to its own, in the order of the state.
+    """
+
+    def __init__(self, space: Space, weight: ByAxis, target: ByAxis | None = None) -> None:
+        super().__init__(space, weight, target)
+        if others := [space.names[index] for index in space.indices("weight", weight) if index not in space.angles]:
+            raise InputError(f"the cost links takes only angles, and {others[0]} is not one")
+
+    def __call__(self, x: Float[Tensor, "*batch dim"]) -> Float[Tensor, "*batch"]:
+        return (1 - self.offset(x).cumsum(-1).cos()) @ self.weight.to(x)
+
+
 class Constant:
     """The same cost for every step. With a goal, it asks for the quickest way there."""
 
@@ -135,6 +157,8 @@ def _ends(bounds: Mapping[str, Sequence[float | None]], end: int) -> dict[str, f
 COSTS = {
     "quadratic": Quadratic,
     "cosine": Cosine,
+    "versine": Versine,
+    "links": Links,
     "constant": Constant,
     "gaussian_well": GaussianWell,
     "outside": Outside,

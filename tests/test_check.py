@@ -74,10 +74,10 @@ def test_a_mode_that_no_action_reaches_is_named():
         lmg.solve(plant.task, plant.model, resolution=17)
 
 
-def test_a_task_past_the_grid_with_no_local_law_is_refused_at_once():
+def test_a_task_that_only_a_grid_could_solve_is_refused_at_once_past_six_axes():
     plant = linear_plants.random_plant(7)
-    task = dataclasses.replace(plant.task, goal=lambda x: x[..., 0] > 0.5)
-    with pytest.raises(lmg.SolveError, match=r"has a goal.*No grid was tried"):
+    task = dataclasses.replace(plant.task, action=lmg.Space(u=lmg.Choice(-1, 1)))
+    with pytest.raises(lmg.SolveError, match=r"not every action is a range.*No grid was tried"):
         lmg.solve(task, plant.model, callback=lambda step: pytest.fail("a grid was solved"))
 
 

@@ -64,3 +64,11 @@ def test_value_iteration_on_the_gpu_agrees_with_the_cpu(monkeypatch, stored_entr
     monkeypatch.setattr(tabled_backup, "MOST_STORED_ENTRIES", stored_entries)
     gpu = lmg.solve(CARTPOLE, lmg.plants.CartPole().dynamics, device="cuda")
     torch.testing.assert_close(gpu.value(x), cpu.value(x), atol=0.1, rtol=1e-3)
+
+
+@needs_gpu
+def test_the_neural_solver_does_as_well_on_the_gpu():
+    options = {"solver": "neural", "starts": [[3.0, 0.0]], "max_steps": 300}
+    cpu, gpu = (lmg.solve(WEAK_PENDULUM, weak_pendulum_model, device=device, **options) for device in ("cpu", "cuda"))
+    assert gpu.precision.is_cuda
+    assert gpu.diagnostics.cost == pytest.approx(cpu.diagnostics.cost, rel=0.05)

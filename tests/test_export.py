@@ -33,7 +33,7 @@ MIXED = dataclasses.replace(
 class Compiled:
     def __init__(self, folder, system):
         subprocess.run(
-            ["cc", *FLAGS, "-shared", "-fPIC", "controller.c", "-o", "controller.so"], cwd=folder, check=True
+            ["cc", *FLAGS, "-shared", "-fPIC", "controller.c", "-o", "controller.so", "-lm"], cwd=folder, check=True
         )
         self.library, self.actions = ctypes.CDLL(str(folder / "controller.so")), len(system.action)
         self.feedback = (ctypes.c_float * (len(system.state) + self.actions + 1))()

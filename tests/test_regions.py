@@ -1,11 +1,13 @@
 """Goals and forbidden states that are thinner than a cell or a move."""
 
 import dataclasses
+import math
 
 import numpy as np
 import onnxruntime
 import pytest
 import torch
+from problems import WEAK_PENDULUM, weak_pendulum_model
 
 import lmgtorch as lmg
 
@@ -131,3 +133,12 @@ def test_the_local_law_does_not_pull_through_a_wall_beside_the_target(tmp_path):
     exported = path_of(lambda x: torch.tensor(session.run(None, {"state": x.numpy()})[0]), glide, path[0].float())
     assert not crosses(exported[:-1], exported[1:], -0.5, 0.6).any()
     assert exported[-1].abs().max() < 1e-5
+
+
+def test_one_state_gets_the_action_that_it_gets_in_a_batch():
+    """A single state takes quick tests for the local law's region and for forbidden states."""
+    task = dataclasses.replace(WEAK_PENDULUM, forbidden=lambda x: (x[..., 0] - 2).abs() + (x[..., 1] - 5).abs() < 1)
+    controller, x = lmg.solve(task, weak_pendulum_model, resolution=(48, 49), min_share=0), task.state.scatter(400)
+    x = torch.cat([x, x / 10, x / 20 + x.new_tensor([math.tau, 0]), x / 4 + x.new_tensor([2, 5])])
+    assert "local law" in controller.policy.description
+    torch.testing.assert_close(torch.stack([controller(row) for row in x]), controller(x))

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from lmgtorch import dynamics, objectives, plants, seeds
+from lmgtorch import checks, dynamics, objectives, plants, seeds
 from lmgtorch.config.settings import TARGET, Settings, call, make
 from lmgtorch.dynamics import Descent
 from lmgtorch.dynamics.frozen import Model
@@ -16,7 +16,7 @@ from lmgtorch.plants import Plant
 from lmgtorch.plants.variations import UncertaintySet
 from lmgtorch.solvers import SOLVERS, Solver
 from lmgtorch.space import Space
-from lmgtorch.task import System, Task, apply_to_rows
+from lmgtorch.task import System, Task
 
 _PLANTS: dict[str, Callable[..., Plant]] = {**plants.SIMULATORS, "gymnasium": plants.Gymnasium}
 _MODELS: dict[str, Callable[..., Model]] = {**dynamics.LEARNED, "exact": dynamics.Exact}
@@ -91,7 +91,7 @@ def _setup(
             return None
         if isinstance(settings, list) and settings and table is objectives.COSTS:
             terms = [function(key, table, term, space) for term in settings]
-            return lambda x: sum(apply_to_rows(f"a term of task.{key}", term, x) for term in terms)
+            return lambda x: sum(checks.call_with_shape(f"a term of task.{key}", term, (len(x),), x) for term in terms)
         return make(f"task.{key}", table, settings, function_is_result=True, space=space, dt=system.dt)
 
     task = Task(

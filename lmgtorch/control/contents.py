@@ -23,7 +23,7 @@ class Diagnostics(NamedTuple):
     residual: float | None
     """Between the nodes of a grid, as a fraction of the largest one-step cost. None without a grid."""
     cut_at: int | None = None
-    """The horizon in steps that was used in place of an endless one, if some states have no way back."""
+    """The horizon in steps that was used in place of an endless one, by a network or if some states are lost."""
     reaches_goal: float | None = None
     """For a task with a goal, the share of the starts from which the controller gets there."""
     solver: str | None = None

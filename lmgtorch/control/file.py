@@ -19,23 +19,27 @@ from lmgtorch.control.migration import migrated
 from lmgtorch.control.model_file import restored_model, stored_model
 from lmgtorch.dynamics.frozen import FrozenModel, Model
 from lmgtorch.game import Game
+from lmgtorch.networks.features import Features
+from lmgtorch.networks.perceptron import Perceptron
 from lmgtorch.parts import Part, PartCodec
 from lmgtorch.plants.translation import Translation
 from lmgtorch.policies.action_nodes import ActionNodePolicy
 from lmgtorch.policies.gradient import GradientPolicy
 from lmgtorch.policies.joined import JoinedPolicy, LawRegion
 from lmgtorch.policies.local_law import LocalLaw
+from lmgtorch.policies.network import NetworkPolicy
 from lmgtorch.regions import RegionMap
 from lmgtorch.space import Space
 from lmgtorch.task import System
 from lmgtorch.values.grid import GridValue
+from lmgtorch.values.network import NetworkValue
 from lmgtorch.values.quadratic import QuadraticValue
 
 _KINDS: tuple[type[Part], ...] = (
-    *(GridValue, QuadraticValue),
+    *(GridValue, QuadraticValue, NetworkValue),
     *(Multilinear, Spline, RBF, PaperBasis),
-    *(ActionNodePolicy, GradientPolicy, LocalLaw, JoinedPolicy),
-    *(BoundedBaseline, GaussianBaseline, RegionMap, LawRegion),
+    *(ActionNodePolicy, GradientPolicy, LocalLaw, JoinedPolicy, NetworkPolicy),
+    *(BoundedBaseline, GaussianBaseline, RegionMap, LawRegion, Features, Perceptron),
     RateEstimator,
 )
 PARTS = {kind.name: kind for kind in _KINDS}

@@ -42,6 +42,8 @@ class LearnedModel(nn.Module, ABC):
     """How many rows the fit kept. The rest were far outside the ranges, or outliers."""
     data_starts: Tensor
     """States at which the data's episodes began. They are the check's default starts, and are not stored."""
+    data_states: Tensor
+    """A sample of the data's states, near which the neural solver trusts the model. They are not stored."""
     input_mean: Tensor
     input_scale: Tensor
 
@@ -50,7 +52,8 @@ class LearnedModel(nn.Module, ABC):
         self.system = task.system
         self._declare("held_out_rmse", "input_mean", "input_scale")
         self.register_buffer("rows_used", torch.tensor(0))
-        self.register_buffer("data_starts", torch.empty(0, dtype=torch.float64), persistent=False)
+        for name in ("data_starts", "data_states"):
+            self.register_buffer(name, torch.empty(0, dtype=torch.float64), persistent=False)
         self.register_load_state_dict_pre_hook(_take_fitted_shapes)  # type: ignore[no-untyped-call]
 
     @property
@@ -63,7 +66,7 @@ class LearnedModel(nn.Module, ABC):
         """Fit afresh, on the CPU, and return the model. If a few rows are outliers, fit again without them."""
         used = learnable_part(self.system, data)
         self.to("cpu", torch.float64)
-        self.data_starts = used.typical_starts()
+        self.data_starts, self.data_states = used.typical_starts(), used.state[:: len(used) // ROWS_AT_ONCE + 1].clone()
         self.held_out_rmse, steps = torch.empty(0, dtype=torch.float64), [0]
 
         def report(step: FitStep, after: int) -> None:

@@ -33,7 +33,7 @@ _STEADY_STATE_ALLOWANCE = 0.001  # of the axis's range
 
 class CExport(NamedTuple):
     resolution: tuple[int, ...]
-    """Of the table of actions. It is empty for the local law alone, which needs none."""
+    """Of the table of actions. It is empty for the local law alone and for a network, which need none."""
     bytes: int
     """Of the constants, which can stay in flash."""
     action_error: dict[str, float]
@@ -70,7 +70,7 @@ def export_c(
         if (shortfall := _shortfall(task, expected, outcome)) is None or table.table is None:
             break
     if shortfall is not None:
-        form, advice = "the model linearised in the estimator", "Measure the rates, or use export=[onnx]"
+        form, advice = "an approximation of the model in the estimator", "Measure the rates, or use export=[onnx]"
         if table.table is not None:
             form, advice = table.table.description, "Raise table_resolution or the temperature, or narrow the ranges"
         raise ExportError(f"no C files were written: with {form}, {shortfall}. {advice}")

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from lmgtorch.export.portable import PortableController
 from lmgtorch.export.table import Table
+from lmgtorch.networks import truncated_normal
 from lmgtorch.space import Angle
 
 HEADER, SOURCE = "controller.h", "controller.c"
@@ -28,6 +29,7 @@ def render(controller: PortableController) -> dict[str, str]:
         keep_trailing_newline=True,
     )
     environment.filters.update(float=_float, floats=_floats, names=_names, described=_describe)
+    environment.globals["normal"] = truncated_normal
     system = controller.system
     low, high, _ = system.action.bounds(torch.zeros((), dtype=torch.float32))
     idle = system.nearest_action(torch.zeros(1, len(system.action)))[0]
@@ -67,7 +69,9 @@ def _float(value: float) -> str:
 def _floats(values: Tensor | Iterable[float]) -> str:
     """An initialiser. A matrix is written row by row."""
     listed = values.flatten().tolist() if isinstance(values, Tensor) else values
-    return f"{{{', '.join(map(_float, listed))}}}"
+    return (
+        "{" + textwrap.fill(", ".join(map(_float, listed)), 116, subsequent_indent="    ", break_on_hyphens=False) + "}"
+    )
 
 
 def _names(names: Iterable[str]) -> str:

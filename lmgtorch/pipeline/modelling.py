@@ -6,6 +6,7 @@ from typing import NamedTuple
 from lmgtorch import checks
 from lmgtorch.config import build
 from lmgtorch.config.settings import TARGET, Settings, call
+from lmgtorch.control.controller import Controller
 from lmgtorch.data.transitions import Transitions
 from lmgtorch.dynamics import FitStep, fit
 from lmgtorch.dynamics.fitting import Fitted, can_learn
@@ -20,6 +21,7 @@ from lmgtorch.report.board import Board
 from lmgtorch.report.findings import Findings
 from lmgtorch.report.progress import Progress
 from lmgtorch.report.tables import by_name
+from lmgtorch.solvers import Solver
 from lmgtorch.tuning.rounds import learn
 
 
@@ -41,6 +43,7 @@ class Modelled(NamedTuple):
     model: Model
     data: Transitions | None
     logged: Logged | None
+    explorer: Controller | None = None
 
 
 class Modelling:
@@ -54,14 +57,20 @@ class Modelling:
             raise InputError(f"data.path does not apply to the model {self.name}, which has nothing to learn")
 
     def run(
-        self, alpha: float, temperature: float | None, findings: Findings, board: Board, progress: Progress
+        self,
+        alpha: float,
+        temperature: float | None,
+        solver: Solver,
+        findings: Findings,
+        board: Board,
+        progress: Progress,
     ) -> Modelled:
         task, settings, model = self._setup.task, self._data, self.unfitted
         if not can_learn(model):
             findings.facts["model"] = f"{self.name}, given by equations"
             findings.metrics["model"] = {"name": self.name, "steps": 0, "held_out_rmse": None}
             return Modelled(model, None, None)
-        logged, source = None, f"Collecting {settings.steps:,} steps and fitting"
+        logged, explorer, source = None, None, f"Collecting {settings.steps:,} steps and fitting"
         if settings.path is not None:
             with progress.stage("read", "Reading the log"):
                 layout = call("task.log", Layout, self._setup.log, task=task)
@@ -88,6 +97,7 @@ class Modelling:
                     rounds=settings.rounds,
                     alpha=alpha,
                     temperature=temperature,
+                    solver=solver,
                     episode_steps=settings.episode_steps,
                     action_share=settings.action_share,
                     descent=self.descent,
@@ -95,6 +105,7 @@ class Modelling:
                     callback=record,
                 )
                 data, fitted = learned.data, Fitted(learned.model, learned.held_out_error, learned.rows_used)
+                explorer = learned.explorer
                 rounds = f" in {settings.rounds} rounds ({learned.random_rounds} random)" * (settings.rounds > 1)
 
         board.by_axis("model/held_out_rmse", fitted.held_out_error)
@@ -107,4 +118,4 @@ class Modelling:
         findings.metrics["model"] = {"name": self.name, "steps": len(data), "held_out_rmse": fitted.held_out_error}
         if fits and findings.draws:
             findings.show("Training", curves.model_loss(fits[max(fits)]))
-        return Modelled(fitted.model, data, logged)
+        return Modelled(fitted.model, data, logged, explorer)

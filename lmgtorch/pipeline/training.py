@@ -27,6 +27,7 @@ from lmgtorch.report.tables import controller_facts
 from lmgtorch.runs.folder import CONTROLLER, DATA, SURROGATE
 from lmgtorch.runs.stored import load
 from lmgtorch.runs.surrogate_file import write_surrogate
+from lmgtorch.solvers import Neural
 from lmgtorch.solvers.check.verdict import checked_share
 from lmgtorch.solvers.checkpoint import clear_checkpoints
 from lmgtorch.solvers.problem import SolverStep
@@ -67,14 +68,17 @@ class _Training:
         self.solver, self.min_share = build.solver(solver), checked_share(min_share)
         self.solver.validate(self.setup.task, self.device)
         self.exports = Exports(export, table_resolution, self.setup.task.state)
+        self.uncertainty, self.left_out = self.auto.uncertainty(self.setup.plausible), list[str]()
         self._check_variations()
 
     def _check_variations(self) -> None:
         task, plant = self.setup.task, self.setup.plant
         believed = uncertainty.before_fitting(task, self.modelling.unfitted)
         variations_of(Imperfect(plant or believed, task, lambda x: x), combinations(self.vary))
-        if self.alpha is None:
-            uncertainty.declared(task, believed, self.auto.uncertainty(self.setup.plausible) or {})
+        if isinstance(self.solver, Neural) and self.auto.vary is None and plant is not None:
+            self.uncertainty, self.left_out = uncertainty.that_apply(task, self.uncertainty, believed, plant)
+        if self.alpha is None or isinstance(self.solver, Neural):
+            uncertainty.declared(task, believed, self.uncertainty or {})
 
     def solve(
         self, modelled: Modelled, folder: Path, findings: Findings, board: Board, progress: Progress
@@ -88,6 +92,7 @@ class _Training:
             "seed": self.seed,
             "device": self.device,
             "checkpoint": folder,
+            "init": modelled.explorer if isinstance(self.solver, Neural) else None,
         }
         if self.alpha is None:
             controller = self._choose(modelled, options, findings, progress)
@@ -97,13 +102,18 @@ class _Training:
                 def record(step: SolverStep) -> None:
                     history.append(step)
                     board.solver_step(step)
-                    show(f"{step.basis}, step {step.step}, residual {step.residual:.1e}")
+                    checked = next((each for each in reversed(history) if each.working_share is not None), None)
+                    works = "" if checked is None else f", works from {checked.working_share:.0%} of the starts"
+                    show(f"{step.basis}, step {step.step}, residual {step.residual:.1e}{works}")
 
-                controller = solve(self.setup.task, modelled.model, self.alpha, callback=record, **options)
+                vary = self.uncertainty if isinstance(self.solver, Neural) else None
+                controller = solve(self.setup.task, modelled.model, self.alpha, vary=vary, callback=record, **options)
+        if self.left_out:
+            findings.warnings.append(f"The model has no {', '.join(self.left_out)}, so the solver did not vary them.")
         controller.translation = None if self.setup.plant is None else self.setup.plant.translation
         findings.facts |= controller_facts(controller)
         if history and findings.draws:
-            findings.show("Training", curves.solver_residual(history))
+            findings.show("Training", *curves.solver_progress(history))
         findings.metrics["solver"] = {
             "name": controller.value_function.kind,
             "resolution": controller.value_function.resolution,
@@ -132,7 +142,7 @@ class _Training:
                 modelled.model,
                 modelled.data,
                 self.setup.trial.with_at_most(self.auto.episodes),
-                vary=self.auto.uncertainty(self.setup.plausible),
+                vary=self.uncertainty,
                 refits=self.auto.refits,
                 alphas=self.auto.alphas or alpha_search.ALPHAS,
                 noise=None if modelled.logged is None else modelled.logged.noise,
@@ -158,8 +168,8 @@ def train(settings: Settings, folder: Path, progress: Progress) -> Ending:
     run = call("config", _Training, settings)
     findings, exploring = Findings(draws=run.pictures), _EXPLORING_ALPHA if run.alpha is None else run.alpha
     with closing(Board(folder)) as board:
-        model, data, logged = modelled = run.modelling.run(exploring, run.temperature, findings, board, progress)
-        setup = run.setup
+        modelled = run.modelling.run(exploring, run.temperature, run.solver, findings, board, progress)
+        (model, data, logged, _), setup = modelled, run.setup
         if logged is not None and setup.plant is None:
             with progress.stage("surrogate", "Fitting a second model, as a surrogate for the plant"):
                 surrogate = logged.surrogate(model, run.seed)

@@ -28,6 +28,9 @@ class Board:
 
     def solver_step(self, step: SolverStep) -> None:
         self._writer.add_scalar("solver/residual", step.residual, step.step)
+        if step.working_share is not None:
+            self._writer.add_scalar("solver/working_share", step.working_share, step.step)
+            self._writer.add_scalar("solver/cost", step.cost, step.step)
 
     def results(
         self, settings: Mapping[str, object], figures: Sequence[Mapping[str, float]], pictures: Iterable[Picture]

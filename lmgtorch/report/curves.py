@@ -31,7 +31,24 @@ def model_loss(steps: Sequence[FitStep]) -> Picture:
     return picture("model/fit", "Model loss: mean squared error over the variance of the change of state.", figure)
 
 
-def solver_residual(steps: Sequence[SolverStep]) -> Picture:
+def solver_progress(steps: Sequence[SolverStep]) -> list[Picture]:
+    checked = [step for step in steps if step.cost is not None]
+    return [_residuals(steps), *([_checks(checked)] if checked else [])]
+
+
+def _checks(steps: Sequence[SolverStep]) -> Picture:
+    figure, (of_share, of_cost) = panels(2, width=4.5)
+    for attempt in dict.fromkeys(step.basis for step in steps):
+        numbers, _, _, shares, costs = zip(*(step for step in steps if step.basis == attempt), strict=True)
+        of_share.plot(numbers, shares, ".-", label=attempt)
+        of_cost.plot(numbers, costs, ".-")
+    of_share.set(xlabel="step", ylabel="share of the starts that work", ylim=(-0.05, 1.05))
+    of_cost.set(xlabel="step", ylabel="mean cost", yscale="log")
+    of_share.legend()
+    return picture("solver/checks", "The policy in the check on its model, as it was trained.", figure)
+
+
+def _residuals(steps: Sequence[SolverStep]) -> Picture:
     figure, (axes,) = panels(1, width=5.5)
     for basis in dict.fromkeys(step.basis for step in steps):
         axes.plot(

@@ -139,10 +139,12 @@ def controller_facts(controller: Controller) -> dict[str, str]:
         "first exit": "",
     }[found.horizon]
     if found.cut_at is not None:
-        horizon_detail += f", looking {found.cut_at:,} steps ahead since some states have no way back"
+        reason = " since some states have no way back" * bool(controller.value_function.resolution)
+        horizon_detail += f", looking {found.cut_at:,} steps ahead{reason}"
     solver = f"{found.solver}, " * bool(found.solver) + controller.value_function.description
+    solver += f", {found.steps:,} steps" * bool(found.steps)
     if found.residual is not None:
-        solver += f", {found.steps} steps, residual between nodes {found.residual:.2%} of the largest cost"
+        solver += f", residual between nodes {found.residual:.2%} of the largest cost"
     if found.remedies:
         solver += f". The first answer did worse in the check, so this one uses {' and '.join(found.remedies)}"
     facts = {

@@ -9,12 +9,14 @@ from lmgtorch.solvers.base import Solver
 from lmgtorch.solvers.grid.newton import Newton
 from lmgtorch.solvers.grid.paper import Paper
 from lmgtorch.solvers.grid.value_iteration import ValueIteration
+from lmgtorch.solvers.neural.solver import Neural
 from lmgtorch.solvers.problem import Problem
 from lmgtorch.solvers.riccati import Riccati
 
 SOLVERS: dict[str, Callable[..., Solver]] = {
     "auto": Auto,
     "riccati": Riccati,
+    "neural": Neural,
     "newton": Newton,
     "value_iteration": ValueIteration,
     "paper": Paper,
@@ -23,4 +25,4 @@ SOLVERS: dict[str, Callable[..., Solver]] = {
     "rbf": partial(Newton, basis="rbf"),
 }
 
-__all__ = ["SOLVERS", "Answer", "Auto", "Newton", "Paper", "Problem", "Riccati", "Solver", "ValueIteration"]
+__all__ = ["SOLVERS", "Answer", "Auto", "Neural", "Newton", "Paper", "Problem", "Riccati", "Solver", "ValueIteration"]

@@ -1,6 +1,7 @@
 """The automatic choice of a solver."""
 
 import dataclasses
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
@@ -13,6 +14,8 @@ from lmgtorch.solvers.grid.actions import FINE_GRID_AXES
 from lmgtorch.solvers.grid.newton import Newton
 from lmgtorch.solvers.grid.solver import GridOptions, GridSolver
 from lmgtorch.solvers.grid.value_iteration import ValueIteration
+from lmgtorch.solvers.local.regulator import UnstabilisableError
+from lmgtorch.solvers.neural.solver import Neural
 from lmgtorch.solvers.problem import Problem
 from lmgtorch.solvers.remedies import Attempt, remedied, sharpened
 from lmgtorch.solvers.riccati import Riccati
@@ -27,11 +30,11 @@ _NEARLY_AS_PREDICTED = 1.25
 
 @dataclass(frozen=True, kw_only=True)
 class Auto(GridOptions, Solver):
-    """Chooses between the local law and a grid. It never changes an option or a temperature that was given.
+    """Chooses among the local law, a grid and a network. It never changes an option or a temperature that was given.
 
     Args:
-        basis: The grid's basis. Naming one rules out the local law alone.
-        quick: Use a coarser grid than the default and try no remedies, as when exploring for data.
+        basis: The grid's basis. Naming one rules out the local law alone and the network.
+        quick: Use a coarser grid than the default and try neither remedies nor the network, as when exploring for data.
     """
 
     basis: str | None = None
@@ -41,34 +44,58 @@ class Auto(GridOptions, Solver):
         if self._asks_for_grid or len(task.state) <= _USEFUL_GRID_AXES:
             self._grid_solver(task).validate(task, device)
 
+    def takes_uncertainty(self, task: Task) -> bool:
+        for_a_grid = (self.basis, self.resolution, self.lookahead, self.action_nodes)
+        return Neural.applies_to(task) and all(option is None for option in for_a_grid)
+
     def solve(self, problem: Problem) -> Answer:
+        if problem.uncertainty:
+            return self._neural.solve(problem)
         axes = len(problem.task.state)
         # On few axes a grid is quick and fine, and gives α its effect, so the local law alone is only a remedy there.
         local = self._local_attempt(problem) if axes > FINE_GRID_AXES and not self._asks_for_grid else None
         if local and local.passed and self._suffices(problem, local.passed):
             return local.passed
+        network = self._network_attempt(problem) if axes > _USEFUL_GRID_AXES else None
+        if network and network.passed:
+            return _cheaper(problem, network.passed, local)
+        if local and local.passed and (axes > _MOST_GRID_AXES or (network and not problem.target.may_be_beaten)):
+            return local.passed
         if local and axes > _MOST_GRID_AXES:
-            raise SolveError(
-                f"{local.message}. No grid was tried, since one over {axes} state axes would be too coarse to help"
-            )
+            no_grid = f"No grid was tried, since one over {axes} state axes would be too coarse to help"
+            raise SolveError(f"{_refusal({'the local law alone': local, 'the network': network})}. {no_grid}")
 
         # Gaussian actions have no remedies: their temperature is the price of action, and their grid is refined anyway.
         solver, has_remedies = self._grid_solver(problem.task), problem.task.bounded and not self.quick
-        best = Attempt.of(problem, solver)
-        if answer := (sharpened(best, solver) if best.passed and has_remedies else best).passed:
-            if local and local.passed and answer.local_law and problem.check.is_better(local.passed, answer):
-                return local.passed
-            return answer
+        grid = Attempt.of(problem, solver)
+        if answer := (sharpened(grid, solver) if grid.passed and has_remedies else grid).passed:
+            return _cheaper(problem, answer, local)
         local = local or self._local_attempt(problem)
         if local.passed:
             return dataclasses.replace(local.passed, remedies=(*local.passed.remedies, "the local law alone"))
-        # On many axes each try takes long, and few help.
-        best, tried = remedied(best, solver, most=0 if not has_remedies else 1 if axes > _USEFUL_GRID_AXES else None)
-        if best.passed:
-            return best.passed
-        if axes > _USEFUL_GRID_AXES and local.score >= max(best.score, 0):
-            best, tried = local, ["a grid", *tried]
-        raise SolveError(best.message + f". These were tried too, and failed: {'; '.join(tried)}" * bool(tried))
+        # On four axes a remedy takes about as long as the network, and helps less often.
+        if axes == _USEFUL_GRID_AXES and (network := self._network_attempt(problem)) and network.passed:
+            return dataclasses.replace(network.passed, remedies=("a network", *network.passed.remedies))
+        most = 0 if not has_remedies else 1 if axes > _USEFUL_GRID_AXES else None
+        grid, tried = remedied(grid, solver, most)
+        if grid.passed:
+            return grid.passed
+        past_grids = {"the local law alone": local} if axes > _USEFUL_GRID_AXES and not self._asks_for_grid else {}
+        raise SolveError(_refusal({"a grid": grid, **past_grids, "the network": network}, tried))
+
+    @property
+    def _neural(self) -> Neural:
+        return Neural(local_law=self.local_law, checkpoint_seconds=self.checkpoint_seconds)
+
+    def _may_use_network(self, problem: Problem) -> bool:
+        target, law = problem.target, problem.target.law()
+        # Minutes of training cannot mend a target that the actions are too weak for, or cannot reach.
+        is_too_weak = isinstance(law, SolveError) and target.remark is not None
+        can_be_held = not (is_too_weak or isinstance(law, UnstabilisableError))
+        return self.local_law and not self.quick and self.takes_uncertainty(problem.task) and can_be_held
+
+    def _network_attempt(self, problem: Problem) -> Attempt | None:
+        return Attempt.of(problem, self._neural) if self._may_use_network(problem) else None
 
     @property
     def _asks_for_grid(self) -> bool:
@@ -81,12 +108,12 @@ class Auto(GridOptions, Solver):
         return Attempt.of(problem, Riccati())
 
     def _suffices(self, problem: Problem, local: Answer) -> bool:
-        """Whether a coarse grid is not worth solving, given that the local law passes the check."""
+        """Whether a coarse grid or a network is not worth solving, given that the local law passes the check."""
         axes, check = len(problem.task.state), problem.check
         if problem.target.may_be_beaten and axes <= _MOST_GRID_AXES:
             return False
-        if axes > _USEFUL_GRID_AXES:
-            return True
+        if axes > _USEFUL_GRID_AXES:  # the network may save the few given starts that the law loses
+            return not check.starts.are_given or check(local).share == 1 or not self._may_use_network(problem)
         verdict = check(local)
         works = verdict.rollouts.works & check.starts.is_main
         spent = (verdict.rollouts.cost[works] - check.steps * local.step_cost).sum()
@@ -101,3 +128,18 @@ class Auto(GridOptions, Solver):
         if basis.name == "multilinear" and basis.node_count > _MOST_NODES_FOR_NEWTON.get(len(task.state), 0):
             return ValueIteration(**options)
         return Newton(basis=self.basis, **options)
+
+
+def _cheaper(problem: Problem, answer: Answer, local: Attempt | None) -> Answer:
+    if local and local.passed and answer.local_law and problem.check.is_better(local.passed, answer):
+        return local.passed
+    return answer
+
+
+def _refusal(attempts: dict[str, Attempt | None], remedies: Sequence[str] = ()) -> str:
+    """The message of the attempt that came nearest to passing, and what else was tried."""
+    made = {name: attempt for name, attempt in attempts.items() if attempt is not None}
+    nearest = max(made, key=lambda name: made[name].score)
+    others = [name if each.answer else f"{name} ({each.message})" for name, each in made.items() if name != nearest]
+    tried = [*others, *remedies]
+    return made[nearest].message + f". These were tried too, and failed: {'; '.join(tried)}" * bool(tried)

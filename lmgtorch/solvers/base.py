@@ -15,6 +15,10 @@ class Solver(ABC):
     def validate(self, task: Task, device: torch.device) -> None:  # noqa: B027  (most solvers have nothing to refuse)
         """Raise `InputError` if the options do not suit the task. This runs before any data are collected."""
 
+    def takes_uncertainty(self, task: Task) -> bool:
+        """Whether it can solve against `problem.uncertainty`."""
+        return False
+
     @abstractmethod
     def solve(self, problem: Problem) -> Answer:
         """Raises `SolveError` if it finds no answer. `lmg.solve` checks the one that it returns."""

@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -33,8 +33,9 @@ def clear_checkpoints(folder: Path) -> None:
 
 
 class Saved(NamedTuple):
-    values: Tensor
-    residuals: list[float]
+    tensors: dict[str, Tensor]
+    progress: Any
+    """Anything that JSON can hold."""
 
 
 class Checkpoint:
@@ -48,24 +49,22 @@ class Checkpoint:
         if self._place is not None and any(self._place.folder.glob(PATTERN)):
             with suppress(FileError):  # missing or damaged, and then the solve starts afresh
                 document, tensors = read_archive(self._place.folder / self._name)
-                if document.get("problem") == self._name:
+                if document.get("problem") == self._name and "progress" in document:
                     self._is_kept = True
-                    return Saved(tensors["values"], document["residuals"])
+                    return Saved(tensors, document["progress"])
         return None
 
-    def offer(self, values: Tensor, residuals: list[float], *, is_last: bool) -> None:
+    def offer(self, saved: Saved, *, is_last: bool) -> None:
         """Saves if it is time, or if this ends a solve that was saved before."""
         place = self._place
         if place is not None and (time.monotonic() - self._saved_at >= place.seconds or (is_last and self._is_kept)):
-            write_archive(
-                place.folder / self._name, {"problem": self._name, "residuals": residuals}, {"values": values}
-            )
+            write_archive(place.folder / self._name, {"problem": self._name, "progress": saved.progress}, saved.tensors)
             self._saved_at, self._is_kept = time.monotonic(), True
 
     @cached_property
     def _name(self) -> str:
         digest = hashlib.sha256(json.dumps(self._description).encode())
         for tensor in self._tensors():
-            for piece in tensor.reshape(-1).split(_PIECE):
+            for piece in tensor.reshape(-1).split(_PIECE) if tensor.numel() else ():
                 digest.update(piece.cpu().view(torch.uint8).numpy().data)
         return PATTERN.replace("*", digest.hexdigest()[:32])

@@ -45,6 +45,7 @@ class Costs:
         self.action_spread = float(of_actions.max() - of_actions.min())
         lowest = float(of_states.min() + of_actions.min()) - self.floor
         highest = float(of_states.max() + of_actions.max()) - self.floor
+        self.lowest = lowest
         self.scale = max(highest, -lowest) or 1.0
         """The largest cost of one step, without the penalty for forbidden states."""
         excess = of_states - self._state_floor + (of_actions.median() - self._action_floor)

@@ -6,7 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+from lmgtorch.control.controller import Controller
 from lmgtorch.game import Game
+from lmgtorch.plants.variations import Changes
 from lmgtorch.solvers.check.verdict import Check
 from lmgtorch.solvers.local.target import Target
 from lmgtorch.solvers.modelled_task import ModelledTask
@@ -20,6 +22,9 @@ class SolverStep(NamedTuple):
     residual: float
     """At the collocation states: its RMS, or on a large grid its span, as a fraction of the largest one-step cost."""
     basis: str
+    working_share: float | None = None
+    cost: float | None = None
+    """These two are given at the steps after which the neural solver has checked its policy."""
 
 
 class StepLog:
@@ -28,10 +33,12 @@ class StepLog:
     def __init__(self, callback: Callable[[SolverStep], None] | None = None) -> None:
         self.steps, self._callback = 0, callback
 
-    def __call__(self, residual: float, description: str) -> None:
+    def __call__(
+        self, residual: float, description: str, share: float | None = None, cost: float | None = None
+    ) -> None:
         self.steps += 1
         if self._callback is not None:
-            self._callback(SolverStep(self.steps, residual, description))
+            self._callback(SolverStep(self.steps, residual, description, share, cost))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,6 +55,10 @@ class Problem:
     """Whether the automatic solver may change it."""
     guess: Function | None
     """A value function to start from."""
+    init: Controller | None
+    """The controller that `guess` came from, for a solver that can start from its policy too."""
+    uncertainty: list[Changes]
+    """The plants to solve against, beside the model itself."""
     log: StepLog
     checkpoint: Path | None
     seed: int
@@ -55,6 +66,9 @@ class Problem:
     @property
     def task(self) -> Task:
         return self.modelled.task
+
+    def starting_from(self, init: Controller | None) -> "Problem":
+        return self if init is None else dataclasses.replace(self, guess=init.relative_value, init=init)
 
     def with_game(self, **changes: float) -> "Problem":
         return dataclasses.replace(self, game=dataclasses.replace(self.game, **changes))

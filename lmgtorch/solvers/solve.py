@@ -18,6 +18,7 @@ from lmgtorch.control.estimator import RateEstimator
 from lmgtorch.dynamics.frozen import Model
 from lmgtorch.errors import InputError, SolveError
 from lmgtorch.game import Game
+from lmgtorch.plants.variations import UncertaintySet, alone_or_crossed
 from lmgtorch.solvers import SOLVERS, Solver
 from lmgtorch.solvers.check.starts import checked_starts
 from lmgtorch.solvers.check.verdict import MIN_SHARE, Check, checked_share
@@ -38,6 +39,7 @@ def solve(
     solver: str | Solver = "auto",
     starts: Tensor | ArrayLike | None = None,
     min_share: float = MIN_SHARE,
+    vary: UncertaintySet | None = None,
     seed: int = 0,
     init: Controller | None = None,
     callback: Callable[[SolverStep], None] | None = None,
@@ -54,8 +56,9 @@ def solve(
         solver: An object from `lmg.solvers`, or the name of one.
         starts: States of shape (n, state) from which the controller must work.
         min_share: The share of the starts from which it must work.
+        vary: An uncertainty set to solve against, as `choose_alpha` takes it. It needs the neural solver.
         seed: Fixes whatever is random in the solve and the check.
-        init: A controller whose value function is the first guess.
+        init: A controller to start from.
         callback: Called after every step.
         device: Where to compute. The default is where the model's tensors are.
         checkpoint: A folder in which a long solve keeps its progress, and from which the same one resumes.
@@ -73,6 +76,7 @@ def solve(
             solver=solver,
             starts=starts,
             min_share=min_share,
+            vary=vary,
             seed=seed,
             init=init,
             callback=callback,
@@ -93,6 +97,7 @@ def prepare(
     solver: str | Solver = "auto",
     starts: Tensor | ArrayLike | None = None,
     min_share: float = MIN_SHARE,
+    vary: UncertaintySet | None = None,
     seed: int = 0,
     init: Controller | None = None,
     callback: Callable[[SolverStep], None] | None = None,
@@ -106,8 +111,10 @@ def prepare(
     folder = None if checkpoint is None else Path(checkpoint).expanduser()
     if folder is not None and not folder.is_dir():
         raise InputError(f"checkpoint must be a folder that exists, not {folder}")
-    device, chosen = hardware.usable_device(_device_of(model) if device is None else device), _solver(solver, options)
+    device, chosen = hardware.usable_device(_device_of(model) if device is None else device), solver_of(solver, options)
     chosen.validate(task, device)
+    if (uncertainty := alone_or_crossed(vary)) and not chosen.takes_uncertainty(task):
+        raise InputError("vary needs the neural solver, and a task that it takes; with a grid, use choose_alpha")
     given, min_share = checked_starts(task, starts), checked_share(min_share)
 
     modelled = ModelledTask(task, model, device)
@@ -120,12 +127,14 @@ def prepare(
         game=Game(alpha, default_temperature if temperature is None else temperature, task.discount or 1.0),
         penalty=task.penalty,
         temperature_is_default=temperature is None,
-        guess=None if init is None else init.relative_value,
+        guess=None,
+        init=None,
+        uncertainty=uncertainty,
         log=StepLog(callback),
         checkpoint=folder,
         seed=seed,
     )
-    return problem, chosen
+    return problem.starting_from(init), chosen
 
 
 @torch.no_grad()
@@ -158,7 +167,7 @@ def controller_for(problem: Problem, solver: Solver) -> Controller:
     )
 
 
-def _solver(solver: str | Solver, options: dict[str, Any]) -> Solver:
+def solver_of(solver: str | Solver, options: dict[str, Any]) -> Solver:
     given = {name: value for name, value in options.items() if value is not None}
     if isinstance(solver, Solver):
         if given:

@@ -16,7 +16,7 @@ from lmgtorch.tabular.resolvent import BeyondPrecisionError
 from lmgtorch.tabular.rows import Rows
 
 # How far the rounding of v may move a probability of Eq. 8.
-_MOST_DOUBT = 1e-3
+_MOST_BLUR = 1e-3
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,10 +70,10 @@ def complete(problem: Problem, game: Game, value: Array, average_cost: float) ->
     joint = chain.data.copy() if game.alpha == 1 else rows.tilt(game.joint_tilt, outcomes)
 
     blur = 2 * np.spacing(np.abs(best)) / game.temperature
-    if blur.max() > _MOST_DOUBT:
-        is_near = outcomes < game.temperature * (blur[origins] - np.log(_MOST_DOUBT))
+    if blur.max() > _MOST_BLUR:
+        is_near = outcomes < game.temperature * (blur[origins] - np.log(_MOST_BLUR))
         rivals = np.add.reduceat(is_near.astype(np.intp), chain.indptr[:-1])
-        if (state := first((blur > _MOST_DOUBT) & (rivals > 1))) is not None:
+        if (state := first((blur > _MOST_BLUR) & (rivals > 1))) is not None:
             raise BeyondPrecisionError(state)
 
     states = np.flatnonzero(np.isfinite(value) & ~problem.terminal)

@@ -16,7 +16,8 @@ from lmgtorch.evaluation.evaluate import Outcome, evaluate_on
 from lmgtorch.evaluation.trial import DEFAULT_STEPS, Trial
 from lmgtorch.hardware import CPU
 from lmgtorch.plants.imperfect import Imperfect
-from lmgtorch.plants.variations import UncertaintySet, Variation
+from lmgtorch.plants.variations import UncertaintySet, Variation, alone_or_crossed
+from lmgtorch.solvers import Neural
 from lmgtorch.solvers.solve import controller_for, prepare
 from lmgtorch.task import Task
 from lmgtorch.tuning import uncertainty
@@ -48,6 +49,7 @@ def choose_alpha(
         trial: How each is tried. The default is 100 episodes of 500 steps.
         vary: Values of `actuator_gain`, `action_delay`, `sensor_noise` or an `Exact` model's parameters, each
             tried alone; or a list of such mappings, each tried in every combination. By default each varies mildly.
+            The neural solver also trains against a set that is given.
         refits: How many models are fitted to resampled data.
         noise: The standard deviation of each reading, as `Log.sensor_noise` gives it.
         untrained: What the refits start from, for a module that would otherwise keep what it has learned.
@@ -72,13 +74,14 @@ def choose_alpha(
                 plants[name] = Variation(Imperfect(uncertainty.as_plant(task, refit, data, noise), task.system), {})
 
     problem, solver = prepare(task, model, alphas[0], seed=seed, **solving)
+    if isinstance(solver, Neural):
+        problem = dataclasses.replace(problem, uncertainty=alone_or_crossed(vary))
     # The solver's price of one step in a forbidden state, which an episode's cost leaves out.
     penalty = task.penalty * problem.modelled.costs.scale
     outcomes: dict[float, list[Outcome]] = {}
 
     def solved(alpha: float, last: Controller | None) -> Controller:
-        guess = problem.guess if last is None else last.relative_value
-        controller = controller_for(dataclasses.replace(problem.with_game(alpha=alpha), guess=guess), solver)
+        controller = controller_for(problem.with_game(alpha=alpha).starting_from(last), solver)
         if problem.modelled.device != CPU:  # plants step on the CPU, and the next solve still needs the model
             controller = copy.deepcopy(controller).cpu()
         if noise:

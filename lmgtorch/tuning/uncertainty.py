@@ -67,6 +67,15 @@ def declared(task: Task, plant: Plant, uncertainty: UncertaintySet | None) -> di
     return {NOMINAL: Variation(wrapped, {})} | {label_of(each.changes): each for each in varied}
 
 
+def that_apply(
+    task: Task, uncertainty: UncertaintySet | None, believed: Plant, plant: Plant
+) -> tuple[UncertaintySet | None, list[str]]:
+    """A task's set without the parameters that only the plant's own equations have, and the names of those."""
+    lacking, changes = plant.parameters().keys() - Imperfect(believed, task).parameters(), alone_or_crossed(uncertainty)
+    kept = [{name: value for name, value in each.items() if name not in lacking} for each in changes]
+    return [each for each in kept if each] or None, sorted(lacking & {name for each in changes for name in each})
+
+
 def refitted(task: Task, model: nn.Module, data: Transitions, descent: Descent | None, seed: int) -> Model:
     """Fitted to a random half of the data's blocks.
 

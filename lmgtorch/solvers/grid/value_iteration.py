@@ -22,7 +22,7 @@ from lmgtorch.basis.base import Basis
 from lmgtorch.basis.multilinear import Multilinear
 from lmgtorch.errors import SolveError
 from lmgtorch.game import Game
-from lmgtorch.solvers.checkpoint import Checkpoint
+from lmgtorch.solvers.checkpoint import Checkpoint, Saved
 from lmgtorch.solvers.grid.anderson import Anderson
 from lmgtorch.solvers.grid.equation import Equation, Solution, usable_bytes
 from lmgtorch.solvers.grid.solver import GridSolver, Method
@@ -123,7 +123,9 @@ class _Iteration:
         checkpoint = Checkpoint(equation.checkpoints, description, backup.tensors)
         saved = checkpoint.load()
         values, sizes = (
-            (self._first_values(start), []) if saved is None else (saved.values.to(equation.device), saved.residuals)
+            (self._first_values(start), [])
+            if saved is None
+            else (saved.tensors["values"].to(equation.device), saved.progress)
         )
         reached = self._measure(values)
         sizes = sizes or [reached.size]
@@ -135,7 +137,7 @@ class _Iteration:
             sizes.append(reached.size)
             if not math.isfinite(reached.size):
                 raise SolveError(f"v overflowed on a {backup.basis} basis; check the cost, or set a discount")
-            checkpoint.offer(reached.values, sizes, is_last=reached.size < TOLERANCE)
+            checkpoint.offer(Saved({"values": reached.values}, sizes), is_last=reached.size < TOLERANCE)
             report(reached.size)
         return reached
 

@@ -1,0 +1,1 @@
+"""The pieces that a neural value function and a neural policy share."""

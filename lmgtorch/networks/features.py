@@ -1,0 +1,62 @@
+"""The inputs of the networks, computed from the state's error e from a centre.
+
+Each range gives its error over half its width, and each angle gives its sine and cosine. The region in which a plant
+can be balanced may be tiny against the ranges, so a task with a local law gets further inputs that magnify it: the
+law's action, tanh(K·e)/(1 + ρ/1000), and the nearness 2/√(1 + ρ/10), where ρ = |e·F|² is 1 on that region's boundary.
+"""
+
+from typing import Any
+
+import torch
+from jaxtyping import Float
+from torch import Tensor, nn
+
+from lmgtorch.parts import Part
+from lmgtorch.space import Space
+
+
+class Features(nn.Module, Part):
+    """Args:
+    gain: K, in half ranges of each action.
+    factor: F.
+    """
+
+    name = "features"
+    ACTION_FADES_AT, NEARNESS_FADES_AT = 1000.0, 10.0
+    centre: Tensor
+    projection: Tensor
+
+    def __init__(
+        self,
+        space: Space,
+        centre: Float[Tensor, " state"],
+        gain: Float[Tensor, "action state"] | None = None,
+        factor: Float[Tensor, "state columns"] | None = None,
+    ) -> None:
+        super().__init__()
+        low, high, periodic = space.bounds(centre)
+        identity = torch.eye(len(space)).to(centre)
+        of_law = [identity[:, :0]] * 2 if gain is None or factor is None else [gain.T, factor]
+        blocks = [(identity * 2 / (high - low))[:, ~periodic], identity[:, periodic], *of_law]
+        self.space, self.block_sizes = space, [block.shape[1] for block in blocks]
+        self.register_buffer("centre", centre)
+        self.register_buffer("projection", torch.cat(blocks, dim=1))
+
+    @property
+    def count(self) -> int:
+        ranges, angles, actions, _ = self.block_sizes
+        return ranges + 2 * angles + actions + bool(actions)
+
+    def forward(self, x: Float[Tensor, "n state"]) -> Float[Tensor, "n feature"]:
+        projected = self.space.wrap(x - self.centre).to(self.projection.dtype) @ self.projection
+        ranges, angles, actions, whitened = projected.split(self.block_sizes, dim=-1)
+        parts = [ranges, angles.sin(), angles.cos()]
+        if self.block_sizes[2]:
+            level = (whitened * whitened).sum(-1, keepdim=True)
+            parts.append(actions.tanh() * self.ACTION_FADES_AT / (level + self.ACTION_FADES_AT))
+            parts.append((level + self.NEARNESS_FADES_AT).rsqrt() * (2 * self.NEARNESS_FADES_AT**0.5))
+        return torch.cat(parts, dim=-1)
+
+    def arguments(self) -> dict[str, Any]:
+        *_, gain, factor = self.projection.split(self.block_sizes, dim=1)
+        return {"space": self.space, "centre": self.centre, "gain": gain.T.clone(), "factor": factor.clone()}

@@ -1,0 +1,59 @@
+"""The SOAP optimiser (Vyas et al., 2024) for the layers of a small network.
+
+It is Adam in the eigenbases of each layer's gradient covariances, G·Gᵀ and Gᵀ·G. With Adam itself, a controller is
+found and lost again. A layer's bias is one more column of its matrix.
+"""
+
+import torch
+from torch import Tensor
+
+from lmgtorch.networks.perceptron import Perceptron
+
+_MOMENTUM, _SQUARES, _COVARIANCE = 0.9, 0.99, 0.97
+_STEPS_A_BASIS, _WARM_UP = 20, 10
+
+
+class Soap:
+    def __init__(self, network: Perceptron) -> None:
+        self._layers, self._steps = [_Layer(*layer) for layer in network.layers], torch.tensor(0)
+        self._weights = [each for layer in network.layers for each in layer]
+
+    @property
+    def state(self) -> list[Tensor]:
+        return [self._steps, *(each for layer in self._layers for each in layer.state)]
+
+    def descend(self, loss: Tensor, rate: float) -> None:
+        gradients = torch.autograd.grad(loss, self._weights)
+        steps = int(self._steps.add_(1))
+        unbiased = rate * min(steps / _WARM_UP, 1) * (1 - _SQUARES**steps) ** 0.5 / (1 - _MOMENTUM**steps)
+        with torch.no_grad():
+            for layer, of_matrix, of_bias in zip(self._layers, gradients[::2], gradients[1::2], strict=True):
+                gradient = torch.cat([of_matrix, of_bias[:, None]], dim=1).nan_to_num_(0, 0, 0)
+                layer.step(gradient, unbiased, renews_basis=steps % _STEPS_A_BASIS == 1)
+
+
+class _Layer:
+    def __init__(self, matrix: Tensor, bias: Tensor) -> None:
+        self._matrix, self._bias = matrix, bias
+        shape = len(matrix), matrix.shape[1] + 1
+        self._momentum, self._squares = matrix.new_zeros(shape), matrix.new_zeros(shape)
+        self._covariances = [matrix.new_zeros(size, size) for size in shape]
+        self._bases = [torch.eye(size).to(matrix) for size in shape]
+
+    @property
+    def state(self) -> list[Tensor]:
+        return [self._momentum, self._squares, *self._covariances, *self._bases]
+
+    def step(self, gradient: Tensor, rate: float, *, renews_basis: bool) -> None:
+        for covariance, side in zip(self._covariances, (gradient, gradient.T), strict=True):
+            covariance.addmm_(side, side.T, beta=_COVARIANCE)
+        if renews_basis:  # the eigenvectors come in order of size, so each mean square stays with its like
+            self._bases = [
+                torch.linalg.eigh(each.double()).eigenvectors.to(each).contiguous() for each in self._covariances
+            ]
+        left, right = self._bases
+        self._momentum.lerp_(gradient, 1 - _MOMENTUM)
+        self._squares.lerp_((left.T @ gradient @ right).square_(), 1 - _SQUARES)
+        change = left @ ((left.T @ self._momentum @ right) / self._squares.sqrt().add_(1e-12)) @ right.T
+        self._matrix.sub_(change[:, :-1], alpha=rate)
+        self._bias.sub_(change[:, -1], alpha=rate)

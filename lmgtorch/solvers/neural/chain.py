@@ -1,0 +1,136 @@
+"""Rollouts of the game's chain (Eq. 9) through the model, and what they cost.
+
+With τ = λ/(1−α), the soft expectation is S[y] = min over π of E_π[y] + τ·KL(π‖π⁰), and the chain is the π that
+attains it. So v is the cost to go of the best random policy that pays τ·KL at each step, and the equation can be
+imposed along that policy's rollouts.
+"""
+
+from typing import NamedTuple
+
+import torch
+from jaxtyping import Bool, Float
+from torch import Tensor
+
+from lmgtorch.errors import InputError
+from lmgtorch.networks.truncated_normal import TruncatedNormal
+from lmgtorch.policies.network import NetworkPolicy
+from lmgtorch.solvers.local.target import VerifiedLaw
+from lmgtorch.solvers.neural.gradients import differentiable
+from lmgtorch.solvers.neural.perturbations import Perturbations
+from lmgtorch.solvers.neural.restarts import restart_states
+from lmgtorch.solvers.problem import Problem
+
+ROLLOUTS, STEPS = 256, 16
+_LEAVING_COST = 1.0  # in median one-step costs, for a typical step past the end of a range
+_CLIP_EVERY, _LARGEST_GRADIENT = 4, 5  # steps, and medians
+_TAIL = 1e-4
+_ARRIVED = 0.25  # a squared distance, which is 1 on the boundary of the local law's region
+
+
+class Rollouts(NamedTuple):
+    """The costs and the features can be differentiated with respect to the policy's weights."""
+
+    features: Float[Tensor, "steps+1 n feature"]
+    costs: Float[Tensor, "steps n"]
+    is_on_the_way: Bool[Tensor, "steps+1 n"]
+    """False once the goal has been reached."""
+
+
+class Chain:
+    """A batch of rollouts that goes on from one call to the next.
+
+    Each restarts when it arrives or leaves the ranges, and otherwise after `episode_steps` on average.
+    """
+
+    def __init__(self, problem: Problem, policy: NetworkPolicy, episode_steps: int, generator: torch.Generator) -> None:
+        task, modelled, x = problem.task, problem.modelled, problem.modelled.sample_states
+        self._problem, self._task, self._policy, self._generator = problem, task, policy, generator
+        self._softness, self._episode_steps = problem.game.temperature / (1 - policy.alpha), episode_steps
+        self._state_cost = differentiable("the cost", lambda x: task.cost(task.state.wrap(x)), x)
+        self._action_cost = task.action_cost and differentiable(
+            "the action cost", task.action_cost, modelled.sample_actions
+        )
+        low, high, periodic = task.state.bounds(x)
+        self._lowest, self._highest = low.masked_fill(periodic, -torch.inf), high.masked_fill(periodic, torch.inf)
+        moves = modelled.typical_move.masked_fill(modelled.typical_move == 0, 1) * (high - low)
+        self._price_of_leaving = _LEAVING_COST * modelled.costs.typical / moves
+        low, high, _ = task.action.bounds(x)
+        self._middle_action, self._half_range = (low + high) / 2, (high - low) / 2
+        self._restarts, self._perturbations = restart_states(problem, generator), Perturbations(problem)
+        self.states, self.settings, self.recent_commands = self._new_episodes()
+
+    def advance(self, heat: float) -> Rollouts:
+        """`heat` multiplies the temperature."""
+        policy, perturbations, generator, x = self._policy, self._perturbations, self._generator, self.states
+        model, shape = perturbations.draw_model(generator), (STEPS, ROLLOUTS, len(self._task.action))
+        draws = torch.rand(shape, generator=generator).clamp(_TAIL, 1 - _TAIL).to(x)
+        states, features, commands, chains, reached = [x], [policy.features.forward(x)], [*self.recent_commands], [], []
+        for step, draw in enumerate(draws, start=1):
+            readings = perturbations.readings(x, self.settings, generator)
+            seen = features[-1] if readings is None else policy.features.forward(readings)
+            chains.append(policy.chain(seen))
+            commands.append(torch.addcmul(self._middle_action, self._half_range, chains[-1].sample(draw)))
+            reached.append(model.forward(x, perturbations.applied(commands, self.settings)))
+            # As on a grid, the model is never asked about a state outside the ranges.
+            x = reached[-1].clamp(self._lowest, self._highest)
+            commands[-1].register_hook(_without_nan)
+            if x.requires_grad:
+                x.register_hook(_without_nan if step % _CLIP_EVERY else self._clipped)
+            states.append(x)
+            features.append(policy.features.forward(x))
+
+        path, actions, unconfined = torch.stack(states), torch.stack(commands), torch.stack(reached)
+        _require_finite("the model", unconfined.sum(-1), path)
+        chain = TruncatedNormal(*map(torch.stack, zip(*chains, strict=True)))
+        costs = self._step_costs(path, actions[-STEPS:]) + heat * self._softness * chain.divergence(policy.tilt)
+        _require_finite("the cost", costs, path)
+        # A grid lets the end of a range stop the state for free. A gradient would find that, and count on it.
+        leaving = (unconfined - path[1:]).abs() @ self._price_of_leaving
+        arrivals = self._task.arrives(path[:-1].detach(), path[1:].detach())
+        is_on_the_way = torch.cat([torch.zeros_like(arrivals[:1]), arrivals]).cumsum(0) == 0
+        self._go_on(x.detach(), actions[STEPS:].detach(), ~is_on_the_way[-1] | (leaving[-1] > 0))
+        return Rollouts(torch.stack(features), (costs + leaving).float() * is_on_the_way[:-1], is_on_the_way)
+
+    def _step_costs(self, path: Tensor, actions: Tensor) -> Float[Tensor, "steps n"]:
+        total = self._state_cost(path[:-1].flatten(0, 1)) - self._problem.modelled.costs.floor
+        if self._action_cost is not None:
+            total = total + self._action_cost(actions.flatten(0, 1))
+        return total.view(actions.shape[:2])
+
+    def _go_on(self, x: Tensor, commands: Tensor, has_ended: Bool[Tensor, " n"]) -> None:
+        is_due = torch.rand(ROLLOUTS, generator=self._generator).to(x.device) < STEPS / self._episode_steps
+        if isinstance(law := self._problem.target.law(), VerifiedLaw):
+            is_due |= law.region.forward(self._task.state.wrap(x - law.regulator.state)) <= _ARRIVED
+        self.states, self.settings, self.recent_commands = (
+            torch.where((has_ended | is_due)[:, None], new, old)
+            for new, old in zip(self._new_episodes(), (self._task.state.wrap(x), self.settings, commands), strict=True)
+        )
+
+    def _new_episodes(self) -> tuple[Tensor, Tensor, Tensor]:
+        rows = torch.randint(len(self._restarts), (ROLLOUTS,), generator=self._generator)
+        states, settings = (
+            self._restarts[rows.to(self._lowest.device)],
+            self._perturbations.draw_settings(ROLLOUTS, self._generator),
+        )
+        return states, settings, self._perturbations.idle_commands(ROLLOUTS)
+
+    def _clipped(self, gradient: Tensor) -> Tensor:
+        """Near an unstable motion a few rollouts have huge gradients, which would drown all the others."""
+        gradient = _without_nan(gradient)
+        low, high, _ = self._task.state.bounds(gradient)
+        norms = (gradient * (high - low)).norm(dim=-1, keepdim=True)
+        median = norms.masked_fill(norms == 0, torch.nan).nanmedian()
+        return gradient.mul((_LARGEST_GRADIENT * median / norms).nan_to_num(1).clamp(max=1))
+
+
+def _without_nan(gradient: Tensor) -> Tensor:
+    """A root of zero in one rollout, as when a tank is empty, must not spoil the gradient of all the others."""
+    return gradient.nan_to_num(0, 0, 0)
+
+
+def _require_finite(name: str, results: Float[Tensor, "steps n"], path: Tensor) -> None:
+    if len(bad := (~results.isfinite()).nonzero()):
+        raise InputError(
+            f"{name} returned a non-finite number at the state {path[bad[0, 0], bad[0, 1]].tolist()}; "
+            "it must be finite over the declared ranges"
+        )

@@ -1,0 +1,72 @@
+"""The neural solver follows the gradients of the user's model and costs. These make sure that it can."""
+
+import math
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from lmgtorch import checks
+from lmgtorch.errors import InputError, SolveError
+from lmgtorch.solvers.modelled_task import ModelledTask
+
+_STEP = 3e-3  # of the ranges
+_MOST_ERROR = 0.5  # of the change, at one state
+_MOST_WRONG = 0.25  # of the states
+_ADVICE = "Write it with torch operations, without detach(), NumPy, rounding or changes in place"
+
+
+class NoGradientError(SolveError):
+    """A function of the user's cannot be differentiated."""
+
+
+def differentiable(name: str, function: Callable[[Tensor], Tensor], sample: Tensor) -> Callable[[Tensor], Tensor]:
+    """A cost as a function that keeps its gradient, in whichever precision it works."""
+    try:
+        with torch.enable_grad():
+            result, dtype = checks.call_in_own_precision(name, function, given := sample.clone().requires_grad_())
+            if result.requires_grad:
+                torch.autograd.grad(result.sum(), given, allow_unused=True)
+    except (InputError, RuntimeError) as error:
+        reason = error.__cause__ or error
+        raise NoGradientError(f"the neural solver cannot differentiate {name}: {reason}. {_ADVICE}") from error
+    return lambda rows: torch.as_tensor(function(rows.to(dtype, copy=True))).to(rows)
+
+
+@torch.enable_grad()
+def require_model_gradient(modelled: ModelledTask) -> None:
+    """Compares the model's own derivative with a finite difference, along the states and along the actions."""
+    task, generator, x, u = (
+        modelled.task,
+        torch.Generator().manual_seed(0),
+        modelled.sample_states,
+        modelled.sample_actions,
+    )
+    advice = f"{_ADVICE}, or fit a model=mlp to its steps"
+
+    def direction(like: Tensor, low: Tensor, high: Tensor, *_: Tensor) -> Tensor:
+        return torch.randn(like.shape, generator=generator, dtype=like.dtype).to(like) * (high - low)
+
+    low, high, _ = task.state.bounds(x)
+    weights = direction(x, 0 * low, 1 / (high - low))
+    try:
+        inputs = x.clone().requires_grad_(), u.clone().requires_grad_()
+        gradients = torch.autograd.grad(modelled.model(*inputs), inputs, weights, materialize_grads=True)
+    except (RuntimeError, TypeError) as error:
+        raise NoGradientError(f"the neural solver cannot differentiate the model: {error}. {advice}") from error
+    for index, (name, space) in enumerate((("state", task.state), ("action", task.action))):
+        step = _STEP * direction(inputs[index], *space.bounds(x))
+        dx, du = (step, 0) if index == 0 else (0, step)
+        ahead, behind = modelled.model(x + dx, u + du), modelled.model(x - dx, u - du)
+        # The state's own carrying over is taken out, since any model gets that part right.
+        carried = (dx * weights).sum(-1)
+        measured = (task.state.wrap(ahead - behind) * weights).sum(-1) / 2 - carried
+        errors = (measured - (gradients[index] * step).sum(-1) + carried).abs().nan_to_num(math.inf)
+        rounding = 4 * torch.finfo(modelled.model.precision.dtype).eps * (ahead * weights).abs().sum(-1)
+        if (errors > _MOST_ERROR * measured.abs() + rounding).double().mean() > _MOST_WRONG or (
+            measured.abs().sum() > rounding.sum() and not gradients[index].any()
+        ):
+            raise NoGradientError(
+                f"the neural solver follows the model's gradient, but that does not show how the next state depends on "
+                f"the {name}. {advice}"
+            )

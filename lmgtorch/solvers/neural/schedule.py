@@ -1,0 +1,76 @@
+"""When one attempt of the neural solver slows down and stops, judged by the checks of its policy so far."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+CHECK_EVERY = 100
+# The search ends once this many steps have not gained this share: with a policy that passes, and without one.
+_PATIENCE, _WORTHWHILE = 200, 0.1
+_PATIENCE_WHILE_FAILING, _WORTHWHILE_WHILE_FAILING = 800, 0.05
+_FEWEST_SETTLING_STEPS = 200
+_FIRST_HEAT, _COOLING_STEPS = 6, 400
+_FAR_WORSE = 0.3
+
+
+class Standing(NamedTuple):
+    """How a policy did in the check."""
+
+    passes: bool
+    share: float
+    cost: float
+    """The mean over all of the starts, and over the uncertainty set if there is one."""
+
+    def beats(self, other: "Standing", margin: float = 0.0) -> bool:
+        if self.passes != other.passes:
+            return self.passes
+        if abs(self.share - other.share) > margin:
+            return self.share > other.share
+        return self.cost < other.cost - margin * abs(other.cost)
+
+
+@dataclass
+class Schedule:
+    """An attempt searches at the full learning rate, and then settles while that rate falls to nothing.
+
+    Args:
+        end: The last step. It is brought forward once the search no longer gains.
+        settles_from: The last step of the search.
+    """
+
+    end: int
+    settles_from: int
+    step: int = 0
+    standings: list[Standing] = field(default_factory=list)
+
+    @classmethod
+    def of_at_most(cls, steps: int) -> "Schedule":
+        return cls(steps, 2 * steps // 3)
+
+    @property
+    def rate(self) -> float:
+        """As a share of the full rate."""
+        return min((self.end - self.step) / (self.end - self.settles_from), 1)
+
+    @property
+    def heat(self) -> float:
+        """Multiplies the temperature. A chain that starts out more random ends in a poor local optimum less often."""
+        return float(_FIRST_HEAT ** max(1 - self.step / max(min(_COOLING_STEPS, self.settles_from // 2), 1), 0))
+
+    @property
+    def has_relapsed(self) -> bool:
+        """Whether the last two checks were far worse than an earlier one that passed."""
+        *earlier, before, last = self.standings[:1] + self.standings
+        return any(each.passes and each.beats(before, _FAR_WORSE) and each.beats(last, _FAR_WORSE) for each in earlier)
+
+    @property
+    def is_time_to_check(self) -> bool:
+        return self.step % CHECK_EVERY == 0 or self.step == self.end
+
+    def end_search_if_stalled(self) -> None:
+        passed = any(each.passes for each in self.standings)
+        patience, gain = (_PATIENCE, _WORTHWHILE) if passed else (_PATIENCE_WHILE_FAILING, _WORTHWHILE_WHILE_FAILING)
+        earlier, recent = self.standings[: -patience // CHECK_EVERY], self.standings[-patience // CHECK_EVERY :]
+        gains = any(all(each.beats(other, gain) for other in earlier) for each in recent)
+        if self.step < self.settles_from and not gains:
+            self.settles_from = self.step
+            self.end = min(self.end, self.step + max(self.step // 3, _FEWEST_SETTLING_STEPS))
