@@ -4,7 +4,7 @@ import copy
 import inspect
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from numbers import Real
 from typing import NamedTuple, Self
 
@@ -131,6 +131,21 @@ def checked_reset(plant: Plant, system: System, episodes: int, seed: int, start:
             f"it gave shape {tuple(states.shape)}"
         )
     return states.double()
+
+
+def require_parameters(plant: Plant, *, positive: Sequence[str], finite: Sequence[str]) -> None:
+    for name in positive:
+        checks.positive(name, getattr(plant, name))
+    for name in finite:
+        checks.finite(name, getattr(plant, name))
+
+
+def uniform_within(
+    reach: Sequence[float], episodes: int, generator: torch.Generator
+) -> Float[Tensor, "episodes state"]:
+    """Starts that are uniform between minus and plus each axis's reach."""
+    draws = torch.rand(episodes, len(reach), generator=generator, dtype=torch.float64)
+    return (2 * draws - 1) * draws.new_tensor(reach)
 
 
 def numeric_attributes(owner: object) -> dict[str, float]:

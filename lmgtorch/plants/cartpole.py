@@ -8,8 +8,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from lmgtorch import checks
-from lmgtorch.plants.base import Simulator
+from lmgtorch.plants.base import Simulator, require_parameters
 
 _SUBSTEPS = 2
 _START_NOISE = 0.05
@@ -25,9 +24,7 @@ class CartPole(Simulator):
     dt: float = 0.05
 
     def __post_init__(self) -> None:
-        for name in ("l", "cart_mass", "pole_mass", "dt"):
-            checks.positive(name, getattr(self, name))
-        checks.finite("gravity", self.gravity)
+        require_parameters(self, positive=("l", "cart_mass", "pole_mass", "dt"), finite=("gravity",))
 
     def dynamics(self, x: Tensor, u: Tensor) -> Tensor:
         """Semi-implicit Euler steps."""

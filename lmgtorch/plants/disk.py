@@ -10,8 +10,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from lmgtorch import checks
-from lmgtorch.plants.base import Simulator
+from lmgtorch.plants.base import Simulator, require_parameters
 
 _SUBSTEPS = 8
 
@@ -27,10 +26,9 @@ class Disk(Simulator):
     dt: float = 0.025
 
     def __post_init__(self) -> None:
-        for name in ("inertia", "dt"):
-            checks.positive(name, getattr(self, name))
-        for name in ("frequency", "damping", "friction", "motor", "encoder_noise"):
-            checks.finite(name, getattr(self, name))
+        require_parameters(
+            self, positive=("inertia", "dt"), finite=("frequency", "damping", "friction", "motor", "encoder_noise")
+        )
 
     def dynamics(self, x: Tensor, u: Tensor) -> Tensor:
         """Leapfrog steps."""

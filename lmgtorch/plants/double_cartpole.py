@@ -8,8 +8,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from lmgtorch import checks
-from lmgtorch.plants.base import Simulator
+from lmgtorch.plants.base import Simulator, require_parameters, uniform_within
 from lmgtorch.plants.integration import midpoint_step
 
 _START_SPREAD = 0.1
@@ -26,15 +25,13 @@ class DoubleCartPole(Simulator):
     dt: float = 0.025
 
     def __post_init__(self) -> None:
-        for name in ("cart_mass", "m1", "m2", "l1", "l2", "dt"):
-            checks.positive(name, getattr(self, name))
-        checks.finite("gravity", self.gravity)
+        require_parameters(self, positive=("cart_mass", "m1", "m2", "l1", "l2", "dt"), finite=("gravity",))
 
     def dynamics(self, x: Tensor, u: Tensor) -> Tensor:
         return midpoint_step(self._rates, x, u, self.dt)
 
     def start(self, episodes: int, generator: torch.Generator) -> Tensor:
-        spread = _START_SPREAD * (2 * torch.rand(episodes, 6, generator=generator, dtype=torch.float64) - 1)
+        spread = uniform_within([_START_SPREAD] * 6, episodes, generator)
         return spread + spread.new_tensor([0, torch.pi, torch.pi, 0, 0, 0])
 
     def _rates(self, x: Tensor, u: Tensor) -> Tensor:

@@ -9,8 +9,7 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
-from lmgtorch import checks
-from lmgtorch.plants.base import Simulator
+from lmgtorch.plants.base import Simulator, require_parameters, uniform_within
 from lmgtorch.plants.integration import midpoint_step
 
 _START_SPREAD = 0.1
@@ -35,16 +34,17 @@ class _DoublePendulum(Simulator):
     dt: float = 0.02
 
     def __post_init__(self) -> None:
-        for name in ("m1", "m2", "l1", "r1", "r2", "inertia1", "inertia2", "dt"):
-            checks.positive(name, getattr(self, name))
-        for name in ("damping1", "damping2", "gravity"):
-            checks.finite(name, getattr(self, name))
+        require_parameters(
+            self,
+            positive=("m1", "m2", "l1", "r1", "r2", "inertia1", "inertia2", "dt"),
+            finite=("damping1", "damping2", "gravity"),
+        )
 
     def dynamics(self, x: Tensor, u: Tensor) -> Tensor:
         return midpoint_step(self._rates, x, u, self.dt)
 
     def start(self, episodes: int, generator: torch.Generator) -> Tensor:
-        return _START_SPREAD * (2 * torch.rand(episodes, 4, generator=generator, dtype=torch.float64) - 1)
+        return uniform_within([_START_SPREAD] * 4, episodes, generator)
 
     def _rates(self, x: Tensor, u: Tensor) -> Tensor:
         shoulder, elbow, first_rate, second_rate = x.unbind(-1)

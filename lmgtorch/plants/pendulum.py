@@ -6,8 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from lmgtorch import checks
-from lmgtorch.plants.base import Simulator
+from lmgtorch.plants.base import Simulator, require_parameters
 
 
 @dataclass
@@ -20,10 +19,7 @@ class PaperPendulum(Simulator):
     dt: float = 0.01
 
     def __post_init__(self) -> None:
-        for name in ("mass", "length", "dt"):
-            checks.positive(name, getattr(self, name))
-        for name in ("gravity", "friction", "noise"):
-            checks.finite(name, getattr(self, name))
+        require_parameters(self, positive=("mass", "length", "dt"), finite=("gravity", "friction", "noise"))
 
     def dynamics(self, x: Tensor, u: Tensor) -> Tensor:
         theta, omega = x.unbind(-1)

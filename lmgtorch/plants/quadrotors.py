@@ -5,8 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from lmgtorch import checks
-from lmgtorch.plants.base import Simulator
+from lmgtorch.plants.base import Simulator, require_parameters, uniform_within
 
 
 @dataclass
@@ -20,9 +19,7 @@ class PlanarQuadrotor(Simulator):
     dt: float = 0.02
 
     def __post_init__(self) -> None:
-        for name in ("mass", "inertia", "arm", "dt"):
-            checks.positive(name, getattr(self, name))
-        checks.finite("gravity", self.gravity)
+        require_parameters(self, positive=("mass", "inertia", "arm", "dt"), finite=("gravity",))
 
     def dynamics(self, x: Tensor, u: Tensor) -> Tensor:
         (pose, rates), (first, second) = x.chunk(2, dim=-1), u.unbind(-1)
@@ -32,7 +29,7 @@ class PlanarQuadrotor(Simulator):
         return torch.cat([pose.add(rates, alpha=self.dt), rates], dim=-1)
 
     def start(self, episodes: int, generator: torch.Generator) -> Tensor:
-        return _uniform([2, 2, torch.pi, 1, 1, 1], episodes, generator)
+        return uniform_within([2, 2, torch.pi, 1, 1, 1], episodes, generator)
 
 
 @dataclass
@@ -49,9 +46,9 @@ class Quadrotor(Simulator):
     dt: float = 0.02
 
     def __post_init__(self) -> None:
-        for name in ("mass", "tilt_inertia", "yaw_inertia", "arm", "drag_arm", "dt"):
-            checks.positive(name, getattr(self, name))
-        checks.finite("gravity", self.gravity)
+        require_parameters(
+            self, positive=("mass", "tilt_inertia", "yaw_inertia", "arm", "drag_arm", "dt"), finite=("gravity",)
+        )
 
     def dynamics(self, x: Tensor, u: Tensor) -> Tensor:
         pose, rates = x.chunk(2, dim=-1)
@@ -79,9 +76,4 @@ class Quadrotor(Simulator):
         return torch.cat([pose.add(moving, alpha=self.dt), rates], dim=-1)
 
     def start(self, episodes: int, generator: torch.Generator) -> Tensor:
-        return _uniform([2, 2, 2, 1, 1, torch.pi, *[1] * 6], episodes, generator)
-
-
-def _uniform(reach: list[float], episodes: int, generator: torch.Generator) -> Tensor:
-    draws = torch.rand(episodes, len(reach), generator=generator, dtype=torch.float64)
-    return (2 * draws - 1) * draws.new_tensor(reach)
+        return uniform_within([2, 2, 2, 1, 1, torch.pi, *[1] * 6], episodes, generator)

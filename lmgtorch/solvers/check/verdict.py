@@ -87,8 +87,7 @@ class Check:
 
     @cached_property
     def _idle(self) -> Rollouts:
-        rest, zero = self._target.rest, torch.zeros_like(self._modelled.sample_actions[:1])
-        action = self._task.nearest_action(zero if rest is None else rest.action[None])
+        action = self._target.idle_action
         return roll_out(self._modelled, lambda x: action.expand(len(x), -1), self.starts.states, Standard())
 
     def _judge(self, answer: Answer) -> Verdict:

@@ -55,6 +55,12 @@ class Target:
         return self._modelled.costs.cheapest if self.rest is None else self.rest.state
 
     @property
+    def idle_action(self) -> Float[Tensor, "1 action"]:
+        """Doing nothing: the action that holds the target, or else the one nearest to 0."""
+        zero = torch.zeros_like(self._modelled.sample_actions[:1])
+        return self._task.nearest_action(zero if self.rest is None else self.rest.action[None])
+
+    @property
     def may_be_beaten(self) -> bool:
         """Whether the rest point costs noticeably more than the cheapest state, so that a cycle might be cheaper."""
         return self.rest is not None and self.rest.cost > self._modelled.costs.negligible

@@ -42,7 +42,14 @@ class Chain:
     Each restarts when it arrives or leaves the ranges, and otherwise after `episode_steps` on average.
     """
 
-    def __init__(self, problem: Problem, policy: NetworkPolicy, episode_steps: int, generator: torch.Generator) -> None:
+    def __init__(
+        self,
+        problem: Problem,
+        perturbations: Perturbations,
+        policy: NetworkPolicy,
+        episode_steps: int,
+        generator: torch.Generator,
+    ) -> None:
         task, modelled, x = problem.task, problem.modelled, problem.modelled.sample_states
         self._problem, self._task, self._policy, self._generator = problem, task, policy, generator
         self._softness, self._episode_steps = problem.game.temperature / (1 - policy.alpha), episode_steps
@@ -56,7 +63,7 @@ class Chain:
         self._price_of_leaving = _LEAVING_COST * modelled.costs.typical / moves
         low, high, _ = task.action.bounds(x)
         self._middle_action, self._half_range = (low + high) / 2, (high - low) / 2
-        self._restarts, self._perturbations = restart_states(problem, generator), Perturbations(problem)
+        self._restarts, self._perturbations = restart_states(problem, generator), perturbations
         self.states, self.settings, self.recent_commands = self._new_episodes()
 
     def advance(self, heat: float) -> Rollouts:

@@ -16,10 +16,6 @@ _MOST_WRONG = 0.25  # of the states
 _ADVICE = "Write it with torch operations, without detach(), NumPy, rounding or changes in place"
 
 
-class NoGradientError(SolveError):
-    """A function of the user's cannot be differentiated."""
-
-
 def differentiable(name: str, function: Callable[[Tensor], Tensor], sample: Tensor) -> Callable[[Tensor], Tensor]:
     """A cost as a function that keeps its gradient, in whichever precision it works."""
     try:
@@ -29,7 +25,7 @@ def differentiable(name: str, function: Callable[[Tensor], Tensor], sample: Tens
                 torch.autograd.grad(result.sum(), given, allow_unused=True)
     except (InputError, RuntimeError) as error:
         reason = error.__cause__ or error
-        raise NoGradientError(f"the neural solver cannot differentiate {name}: {reason}. {_ADVICE}") from error
+        raise SolveError(f"the neural solver cannot differentiate {name}: {reason}. {_ADVICE}") from error
     return lambda rows: torch.as_tensor(function(rows.to(dtype, copy=True))).to(rows)
 
 
@@ -53,7 +49,7 @@ def require_model_gradient(modelled: ModelledTask) -> None:
         inputs = x.clone().requires_grad_(), u.clone().requires_grad_()
         gradients = torch.autograd.grad(modelled.model(*inputs), inputs, weights, materialize_grads=True)
     except (RuntimeError, TypeError) as error:
-        raise NoGradientError(f"the neural solver cannot differentiate the model: {error}. {advice}") from error
+        raise SolveError(f"the neural solver cannot differentiate the model: {error}. {advice}") from error
     for index, (name, space) in enumerate((("state", task.state), ("action", task.action))):
         step = _STEP * direction(inputs[index], *space.bounds(x))
         dx, du = (step, 0) if index == 0 else (0, step)
@@ -66,7 +62,7 @@ def require_model_gradient(modelled: ModelledTask) -> None:
         if (errors > _MOST_ERROR * measured.abs() + rounding).double().mean() > _MOST_WRONG or (
             measured.abs().sum() > rounding.sum() and not gradients[index].any()
         ):
-            raise NoGradientError(
+            raise SolveError(
                 f"the neural solver follows the model's gradient, but that does not show how the next state depends on "
                 f"the {name}. {advice}"
             )

@@ -46,9 +46,7 @@ class Perturbations:
 
     def idle_commands(self, count: int) -> Float[Tensor, "delay count action"]:
         """Those that are still on their way when an episode begins."""
-        rest, task = self._problem.target.rest, self._problem.task
-        action = task.nearest_action(0 * self._problem.modelled.sample_actions[:1]) if rest is None else rest.action
-        return action.expand(self._longest_delay, count, -1).clone()
+        return self._problem.target.idle_action.expand(self._longest_delay, count, -1).clone()
 
     def readings(self, x: Tensor, settings: Tensor, generator: torch.Generator) -> Tensor | None:
         """None if every sensor is exact."""

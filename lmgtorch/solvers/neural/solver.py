@@ -117,7 +117,9 @@ class Neural(Solver):
                 problem.log(residual, description)
                 continue
             answer = _answer(problem, training, weights := training.weights())
-            standing = _standing(problem, self._handovers(problem, answer, only_likeliest=True)[0])
+            standing = _standing(
+                problem, training.perturbations, self._handovers(problem, answer, only_likeliest=True)[0]
+            )
             if not any(earlier.beats(standing, _CLEARLY) for earlier in schedule.standings):
                 best = weights
             schedule.standings.append(standing)
@@ -129,7 +131,7 @@ class Neural(Solver):
             checkpoint.offer(progress, is_last=schedule.step == schedule.end)
             problem.log(residual, description, standing.share, standing.cost)
         candidates = self._handovers(problem, _answer(problem, training, best))
-        standings = [_standing(problem, each) for each in candidates]
+        standings = [_standing(problem, training.perturbations, each) for each in candidates]
         is_beaten = [any(other.beats(each, _CLEARLY) for other in standings) for each in standings]
         return candidates[is_beaten.index(min(is_beaten))]
 
@@ -164,11 +166,11 @@ def _cost_at_starts(problem: Problem) -> float:
     return float(costs.of_states(starts.states[starts.is_main]).mean().clamp(costs.typical / 10, costs.typical))
 
 
-def _standing(problem: Problem, answer: Answer) -> Standing:
+def _standing(problem: Problem, perturbations: Perturbations, answer: Answer) -> Standing:
     verdict = problem.check(answer)
     cost = float(verdict.rollouts.cost[problem.check.starts.is_main].mean())
     if problem.uncertainty:  # or the least robust policy would win
-        cost = Perturbations(problem).mean_cost(answer.policy.in_chunks)
+        cost = perturbations.mean_cost(answer.policy.in_chunks)
     return Standing(verdict.failure is None, verdict.share, cost)
 
 

@@ -14,6 +14,7 @@ from lmgtorch.networks.truncated_normal import TruncatedNormal, tilt_with_mean
 from lmgtorch.policies.network import NetworkPolicy
 from lmgtorch.solvers.local.target import VerifiedLaw
 from lmgtorch.solvers.neural.chain import Chain, Rollouts
+from lmgtorch.solvers.neural.perturbations import Perturbations
 from lmgtorch.solvers.problem import Problem
 from lmgtorch.values.network import NetworkValue
 
@@ -39,7 +40,8 @@ class Training:
         self._value, self._policy = _first_parts(problem, min(horizon, 1 / (1 - self.discount)), self._generator)
         self.is_warm = _take_weights(problem.init, self._value, self._policy)
         self._lagging = copy.deepcopy(self._value.network)
-        self._chain = Chain(problem, self._policy, horizon, self._generator)
+        self.perturbations = Perturbations(problem)
+        self._chain = Chain(problem, self.perturbations, self._policy, horizon, self._generator)
         self._value_optimiser = Soap(self._value.network.requires_grad_())
         self._policy_optimiser = Soap(self._policy.network.requires_grad_())
 
