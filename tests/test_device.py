@@ -1,5 +1,6 @@
 """The solver on a GPU. These need neither Hydra nor the package to be installed."""
 
+import copy
 import dataclasses
 
 import pytest
@@ -72,3 +73,43 @@ def test_the_neural_solver_does_as_well_on_the_gpu():
     cpu, gpu = (lmg.solve(WEAK_PENDULUM, weak_pendulum_model, device=device, **options) for device in ("cpu", "cuda"))
     assert gpu.precision.is_cuda
     assert gpu.diagnostics.cost == pytest.approx(cpu.diagnostics.cost, rel=0.05)
+
+
+@needs_gpu
+def test_the_local_law_is_the_same_on_the_gpu():
+    options, x = {"solver": "riccati", "starts": [[0.1, 0.0]]}, WEAK_PENDULUM.state.scatter(200) / 20
+    cpu, gpu = (lmg.solve(WEAK_PENDULUM, weak_pendulum_model, device=device, **options) for device in ("cpu", "cuda"))
+    torch.testing.assert_close(gpu(x), cpu(x), atol=1e-6, rtol=0)
+
+
+@needs_gpu
+def test_a_neural_solve_on_the_gpu_takes_every_option(tmp_path):
+    task = dataclasses.replace(WEAK_PENDULUM, **CHANGES["exit"])
+    options = {"solver": "neural", "max_steps": 10, "attempts": 1, "min_share": 0, "device": "cuda"}
+    options |= {"vary": {"action_delay": 1, "sensor_noise": 0.01}, "checkpoint": tmp_path, "checkpoint_seconds": 0}
+    first, resumed = (lmg.solve(task, weak_pendulum_model, **options) for _ in range(2))
+    assert (first.diagnostics.steps, resumed.diagnostics.steps) == (10, 0)
+    assert lmg.solve(task, weak_pendulum_model, init=first.cpu(), **options).precision.is_cuda
+
+
+@needs_gpu
+@pytest.mark.parametrize("options", [{}, {"solver": "neural", "max_steps": 150}])
+def test_a_controller_on_the_gpu_is_evaluated_run_and_exported(tmp_path, options):
+    task, start = WEAK_PENDULUM, [[3.0, 0.0]]
+    plant, trial = lmg.plants.StandIn(task, weak_pendulum_model, start), lmg.Trial(steps=150, episodes=2)
+    gpu = lmg.solve(task, weak_pendulum_model, starts=start, device="cuda", **options)
+    cpu = copy.deepcopy(gpu).cpu()
+    on_gpu, on_cpu = (lmg.evaluate(each, task, plant, trial)[0].scores.mean("cost") for each in (gpu, cpu))
+    assert on_gpu == pytest.approx(on_cpu, rel=1e-3)
+    assert gpu.start()(start[0]) == pytest.approx(cpu.start()(start[0]), abs=1e-6)
+    lmg.export_c(gpu, tmp_path, task, plant, trial)
+    lmg.export_onnx(gpu, tmp_path / "controller.onnx")
+    assert gpu.precision.is_cuda
+
+
+@needs_gpu
+def test_alpha_is_chosen_on_the_gpu_as_on_the_cpu():
+    trial = lmg.Trial(steps=100, episodes=10)
+    options = {"trial": trial, "alphas": [0, 0.9], "vary": {"actuator_gain": 0.8}, "resolution": 48}
+    cpu, gpu = (lmg.choose_alpha(WEAK_PENDULUM, weak_pendulum_model, device=each, **options) for each in ("cpu", "cuda"))
+    assert gpu.alpha == cpu.alpha
