@@ -44,7 +44,7 @@ class RegionMap(Part):
 
     def __init__(self, space: Space, axes: Sequence[int], clearance: Int[Tensor, "..."]) -> None:
         self.space, self.axes, self.clearance = space, list(axes), clearance
-        self._extent = _widened(space).part(self.axes)
+        self.extent = _widened(space).part(self.axes)
         if clearance.ndim != len(self.axes):
             raise ValueError("the map does not fit its axes")
         self._constants = PerDevice(self._make_constants)
@@ -82,7 +82,7 @@ class RegionMap(Part):
         """A quick test for a control step: whether the region is further from its state than any move is long."""
         here, pixel, longest = start.numpy().ravel(), [], 0.0
         moves = abs(end.numpy().reshape(-1, len(here)) - here).max(0).tolist()
-        for index, axis, count in zip(self.axes, self._extent.axes, self.clearance.shape, strict=True):
+        for index, axis, count in zip(self.axes, self.extent.axes, self.clearance.shape, strict=True):
             per_unit = count / (axis.high - axis.low)
             if not (0 <= (place := (here.item(index) - axis.low) * per_unit) < count and math.isfinite(moves[index])):
                 return False
@@ -102,14 +102,14 @@ class RegionMap(Part):
         counts = self.clearance.shape
         sizes = [
             2 * max(math.ceil(distances[index] * count / (axis.high - axis.low) - 0.5), 0) + 1
-            for index, axis, count in zip(self.axes, self._extent.axes, counts, strict=True)
+            for index, axis, count in zip(self.axes, self.extent.axes, counts, strict=True)
         ]
-        modes: Any = ["wrap" if isinstance(axis, Angle) else "nearest" for axis in self._extent.axes]
+        modes: Any = ["wrap" if isinstance(axis, Angle) else "nearest" for axis in self.extent.axes]
         near = torch.from_numpy(ndimage.maximum_filter((self.clearance == 0).numpy(), sizes, mode=modes))
         return lambda x: near.to(x.device).take(self.pixel_of(x))
 
     def _make_constants(self, like: Tensor) -> tuple[Tensor, ...]:
-        low, high, _ = self._extent.bounds(like)
+        low, high, _ = self.extent.bounds(like)
         shape = self.clearance.shape
         per_unit = like.new_tensor(shape) / (high - low)
         to_pixels = torch.eye(len(self.space)).to(like)[:, self.axes] * per_unit

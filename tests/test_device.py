@@ -111,5 +111,7 @@ def test_a_controller_on_the_gpu_is_evaluated_run_and_exported(tmp_path, options
 def test_alpha_is_chosen_on_the_gpu_as_on_the_cpu():
     trial = lmg.Trial(steps=100, episodes=10)
     options = {"trial": trial, "alphas": [0, 0.9], "vary": {"actuator_gain": 0.8}, "resolution": 48}
-    cpu, gpu = (lmg.choose_alpha(WEAK_PENDULUM, weak_pendulum_model, device=each, **options) for each in ("cpu", "cuda"))
+    cpu, gpu = (
+        lmg.choose_alpha(WEAK_PENDULUM, weak_pendulum_model, device=each, **options) for each in ("cpu", "cuda")
+    )
     assert gpu.alpha == cpu.alpha

@@ -79,7 +79,7 @@ def test_soap_solves_least_squares_whose_inputs_are_nearly_collinear():
     inputs = torch.randn(200, 1, generator=generator) + 0.02 * torch.randn(200, 4, generator=generator)
     truth = torch.tensor([[1.0, -1.0, 0.5, 0.0]])
     network = Perceptron([4, 1], torch.zeros(5)).requires_grad_()
-    optimiser = Soap(network)
+    optimiser = Soap(network.layers)
     for step in range(400):
         optimiser.descend((network(inputs) - inputs @ truth.T).square().mean(), 0.03 * (1 - step / 400))
     torch.testing.assert_close(network.layers[0][0].detach(), truth, atol=0.01, rtol=0)

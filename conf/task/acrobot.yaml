@@ -39,5 +39,5 @@ task:
 
 data:  # for a learned model
   steps: 5000
-  rounds: 5
-  episode_steps: 125
+  rounds: 7
+  episode_steps: 175

@@ -31,5 +31,5 @@ task:
 
 data:  # for a learned model
   steps: 15000
-  rounds: 6
+  rounds: 8
   episode_steps: 200

@@ -43,5 +43,5 @@ task:
 
 data:  # for a learned model
   steps: 4000
-  rounds: 5
-  episode_steps: 50
+  rounds: 6
+  episode_steps: 80

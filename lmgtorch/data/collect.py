@@ -14,8 +14,9 @@ from lmgtorch.task import Function, System, Task
 # In widths of a state's range. Further out, no controller will ask the model anything.
 RELEVANT_MARGIN = 0.25
 _LONGEST_HOLD = 30
-# The share of a controller's steps that are random. Without any, the action would be a function of the state.
-_EXPLORATION = 0.2
+# Without noise, a controller's action would be a function of the state. A range gets a little at every step, in half
+# ranges, which even a plant that is hard to balance bears. Any other action is random in a share of the steps.
+_NOISE, _RANDOM_STEPS = 0.1, 0.2
 _MOST_EPISODES_AT_ONCE = 256
 
 
@@ -62,7 +63,12 @@ def _run_episodes(
 ) -> Transitions:
     generator = torch.Generator().manual_seed(seeds.stream(seed, "actions"))
     actions = _narrowed(task, _random_policy(task, episodes, length, generator), action_share)
-    explores = torch.rand(episodes, length, generator=generator) < _EXPLORATION
+    is_range = torch.tensor([isinstance(axis, Range) for axis in task.action.axes])
+    is_random = (torch.rand(episodes, length, 1, generator=generator) < _RANDOM_STEPS) & ~is_range
+    low, high, _ = task.action.bounds(actions)
+    noise = torch.randn(actions.shape, generator=generator) * torch.where(
+        is_range, action_share * _NOISE * (high - low) / 2, 0
+    )
     path, taken = (
         actions.new_zeros(episodes, length + 1, len(task.state)),
         torch.zeros(episodes, length, dtype=torch.bool),
@@ -71,8 +77,8 @@ def _run_episodes(
     running = torch.ones(episodes, dtype=torch.bool)
     for time in range(length):
         if controller is not None:
-            controlled = running & ~explores[:, time]
-            actions[controlled, time] = controller(path[controlled, time])
+            noisy = task.action.confine(controller(path[running, time]) + noise[running, time])
+            actions[running, time] = torch.where(is_random[running, time], actions[running, time], noisy)
         reached, ended, _, _ = plant.step(actions[:, time].clone(), running)
         x = plant.measure(reached)
         if not x[running].isfinite().all():

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from lmgtorch import checks
 from lmgtorch.errors import InputError
+from lmgtorch.networks.soap import regress
 
 _CHECKS = 40
 _POLISH_CHECKS = 6
@@ -26,7 +27,11 @@ Report = Callable[[int, Tensor, Tensor], None]
 
 @dataclass
 class Descent:
-    """Adam with a cosine schedule, then L-BFGS, which gains digits on clean data that Adam's noise cannot."""
+    """How a module is trained.
+
+    In both methods, `held_out` masks the rows, and `report` gets the step and each component's mean square, trained and
+    held out. Batches come from torch's global generator, as dropout does, so seed that.
+    """
 
     steps: int = 1000
     batch_size: int = 256
@@ -38,11 +43,8 @@ class Descent:
         self.learning_rate = checks.positive("learning_rate", self.learning_rate)
 
     def train(self, module: nn.Module, errors: Errors, held_out: Tensor, report: Report) -> None:
-        """`held_out` masks the rows. `report` gets the step and each component's mean square, trained and held out.
-
-        Batches come from torch's global generator, as dropout does, so seed that.
-        """
-        rows, best = (~held_out).nonzero()[:, 0], _Best(module, errors, held_out, report)
+        """For any module: Adam, then L-BFGS, which gains digits on clean data that Adam's noise cannot."""
+        rows, best = (~held_out).nonzero()[:, 0], _Best(module, errors, held_out, report, _mean_square)
         adam = torch.optim.Adam(module.parameters(), lr=self.learning_rate, fused=True)
         schedule = torch.optim.lr_scheduler.CosineAnnealingLR(adam, self.steps)
         best.check(0)
@@ -51,7 +53,7 @@ class Descent:
             _backward(adam, errors, rows[torch.randint(len(rows), (self.batch_size,))])
             adam.step()
             schedule.step()
-            if step % max(1, self.steps // _CHECKS) == 0 or step == self.steps:
+            if self._is_time_to_check(step):
                 best.check(step)
 
         module.load_state_dict(best.weights)
@@ -71,12 +73,27 @@ class Descent:
                 break
         module.load_state_dict(best.weights)
 
+    def train_layers(self, network: nn.Sequential, errors: Errors, held_out: Tensor, report: Report) -> None:
+        """For a stack of linear layers: SOAP, which is several times as accurate in a third of the time."""
+        rows, best = (~held_out).nonzero()[:, 0], _Best(network, errors, held_out, report, _mean_norm)
+        layers = [(each.weight, each.bias) for each in network if isinstance(each, nn.Linear)]
+        best.check(0)
+        for step in regress(layers, errors, rows, self.steps, self.batch_size, self.learning_rate):
+            if self._is_time_to_check(step):
+                best.check(step)
+        network.load_state_dict(best.weights)
+
+    def _is_time_to_check(self, step: int) -> bool:
+        return step % max(1, self.steps // _CHECKS) == 0 or step == self.steps
+
 
 class _Best:
     """The weights with the lowest held-out loss so far."""
 
-    def __init__(self, module: nn.Module, errors: Errors, held_out: Tensor, report: Report) -> None:
-        self._module, self._errors, self._report = module, errors, report
+    def __init__(
+        self, module: nn.Module, errors: Errors, held_out: Tensor, report: Report, loss_of: Callable[[Tensor], float]
+    ) -> None:
+        self._module, self._errors, self._report, self._loss_of = module, errors, report, loss_of
         self._rows = [_thinned(mask.nonzero()[:, 0], _MOST_ROWS_CHECKED) for mask in (~held_out, held_out)]
         self.loss, self.weights = math.inf, copy.deepcopy(module.state_dict())
 
@@ -84,14 +101,22 @@ class _Best:
     def check(self, step: int) -> bool:
         """Whether the module, as it is now, is the new best."""
         self._module.eval()
-        trained, unseen = (self._errors(rows).square().mean(0) for rows in self._rows)
-        if not trained.isfinite().all():
+        trained, unseen = map(self._errors, self._rows)
+        if not trained.square().mean().isfinite():
             raise InputError("the model's loss is not finite; check its output, or lower the learning_rate")
-        self._report(step, trained, unseen)
-        if not unseen.mean() < self.loss:
+        self._report(step, trained.square().mean(0), unseen.square().mean(0))
+        if not (loss := self._loss_of(unseen)) < self.loss:
             return False
-        self.loss, self.weights = float(unseen.mean()), copy.deepcopy(self._module.state_dict())
+        self.loss, self.weights = loss, copy.deepcopy(self._module.state_dict())
         return True
+
+
+def _mean_square(errors: Tensor) -> float:
+    return float(errors.square().mean())
+
+
+def _mean_norm(errors: Tensor) -> float:
+    return float(errors.norm(dim=-1).mean())
 
 
 @torch.enable_grad()

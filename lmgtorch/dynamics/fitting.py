@@ -5,14 +5,14 @@ import inspect
 from typing import Any, NamedTuple, TypeGuard
 
 import torch
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 from torch import Tensor, nn
 
 from lmgtorch import seeds
 from lmgtorch.data.transitions import Transitions
 from lmgtorch.dynamics.descent import Descent
 from lmgtorch.dynamics.frozen import FrozenModel, Model, copy_of
-from lmgtorch.dynamics.learned import FitCallback, FitStep, LearnedModel, learnable_part, spread
+from lmgtorch.dynamics.learned import FitCallback, FitStep, LearnedModel, held_out_rows, learnable_part, spread
 from lmgtorch.errors import InputError
 from lmgtorch.hardware import CPU
 from lmgtorch.task import System
@@ -39,24 +39,34 @@ def fit(
     descent: Descent | None = None,
     seed: int = 0,
     callback: FitCallback | None = None,
+    held_out: Bool[Tensor, " n"] | None = None,
+    earlier: nn.Module | None = None,
 ) -> Fitted:
     """Fit a copy of `model`, which maps (x, u) to the next x.
 
     A module's own `fit(data)` is used if it has one. It gets the data in its dtype, and `seed` and `callback`
-    if it takes them. Otherwise its parameters are trained as `descent` says, by the loop that trains `MLP`.
+    if it takes them. Otherwise its parameters are trained as `descent` says.
+
+    Args:
+        held_out: The rows on which the error is measured. The default is one fold of five.
+        earlier: A fit of `model` that has not seen those rows. Gradient descent starts from its weights.
     """
     if not can_learn(model):
         raise InputError(f"{model!r} has nothing to fit: it is no torch module with parameters or a fit method")
-    model, report = copy_of(model).cpu(), callback or (lambda step: None)
+    # A module's own `fit` may build on what it has, and so on the held-out rows.
+    has_own_fit = hasattr(model, "fit") and not isinstance(model, LearnedModel)
+    model, report = copy_of(model if earlier is None or has_own_fit else earlier).cpu(), callback or (lambda step: None)
     if isinstance(model, LearnedModel):
-        return Fitted(model.fit(data, seed=seed, callback=report), model.held_out_error, int(model.rows_used))
+        if earlier is None:
+            model.forget(seed)
+        model.fit_further(data, held_out, seed=seed, callback=report)
+        return Fitted(model, model.held_out_error, int(model.rows_used))
 
-    data = learnable_part(task, data)
-    held_out = data.folds() == 0
+    data, held_out = learnable_part(task, data), held_out_rows(task, data, held_out)
     scale = spread(task.state.wrap(data.next_state - data.state))
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seeds.stream(seed, "fit"))
-        if hasattr(model, "fit"):
+        if has_own_fit:
             # Its error is measured on a twin that has not seen the held-out rows, so that it can itself have them all.
             twin = copy_of(model)
             _own_fit(twin, data[~held_out], seed=seed, callback=lambda step: None)

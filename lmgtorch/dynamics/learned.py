@@ -4,7 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Any, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import torch
 from jaxtyping import Bool, Float
@@ -17,7 +17,6 @@ from lmgtorch.errors import InputError
 from lmgtorch.task import System
 
 _ROWS_PER_COEFFICIENT = 5
-_MOST_REFITS = 2
 _MOST_ROWS_REFITTED = 100_000
 # A model's inner layers can be hundreds of times wider than a state.
 ROWS_AT_ONCE = 4096
@@ -37,6 +36,8 @@ FitCallback = Callable[[FitStep], None]
 class LearnedModel(nn.Module, ABC):
     """`model(x, u)` is the next state. Only the spaces of the task are used, never its plant."""
 
+    most_refits: ClassVar[int] = 2
+    """How often a fit is repeated without its outliers."""
     held_out_rmse: Tensor
     rows_used: Tensor
     """How many rows the fit kept. The rest were far outside the ranges, or outliers."""
@@ -64,7 +65,19 @@ class LearnedModel(nn.Module, ABC):
 
     def fit(self, data: Transitions, *, seed: int = 0, callback: FitCallback | None = None) -> Self:
         """Fit afresh, on the CPU, and return the model. If a few rows are outliers, fit again without them."""
-        used = learnable_part(self.system, data)
+        self.forget(seed)
+        return self.fit_further(data, None, seed=seed, callback=callback)
+
+    def fit_further(
+        self,
+        data: Transitions,
+        held_out: Bool[Tensor, " n"] | None,
+        *,
+        seed: int = 0,
+        callback: FitCallback | None = None,
+    ) -> Self:
+        """As `fit`, but a network starts from the weights that it has. `held_out` marks rows that it has never seen."""
+        used, held_out = learnable_part(self.system, data), held_out_rows(self.system, data, held_out)
         self.to("cpu", torch.float64)
         self.data_starts, self.data_states = used.typical_starts(), used.state[:: len(used) // ROWS_AT_ONCE + 1].clone()
         self.held_out_rmse, steps = torch.empty(0, dtype=torch.float64), [0]
@@ -74,24 +87,24 @@ class LearnedModel(nn.Module, ABC):
             if callback is not None:
                 callback(step._replace(step=steps[-1]))
 
-        def fit_to(part: Transitions) -> Tensor:
+        def fit_to(rows: Tensor) -> Tensor:
+            part = used[rows]
             inputs = self._raw_inputs(part.state, part.action)
             self.input_mean, self.input_scale = inputs.mean(0), spread(inputs)
             change = self.system.state.wrap(part.next_state - part.state)
-            return self._fit(part, change, seeds.stream(seed, "fit"), partial(report, after=steps[-1]))
+            return self._fit(part, change, held_out[rows], seeds.stream(seed, "fit"), partial(report, after=steps[-1]))
 
-        if len(used) > _MOST_ROWS_REFITTED:  # a sample finds the outliers, so that all rows are fitted only once
-            fit_to(used[:: 10 * len(used) // _MOST_ROWS_REFITTED])
-            used = used[~self._missed(used)]
-            rmse = fit_to(used)
+        rows = torch.arange(len(used))
+        if len(rows) > _MOST_ROWS_REFITTED:  # a sample finds the outliers, so that all rows are fitted only once
+            fit_to(rows[:: 10 * len(rows) // _MOST_ROWS_REFITTED])
+            rmse = fit_to(rows := rows[~self._missed(used)])
         else:
-            rmse = fit_to(used)
-            for _ in range(_MOST_REFITS):
-                if not (outliers := self._missed(used)).any():
+            rmse = fit_to(rows)
+            for _ in range(self.most_refits):
+                if not (outliers := self._missed(used[rows])).any():
                     break
-                used = used[~outliers]
-                rmse = fit_to(used)
-        self.held_out_rmse, self.rows_used = rmse, torch.tensor(len(used))
+                rmse = fit_to(rows := rows[~outliers])
+        self.held_out_rmse, self.rows_used = rmse, torch.tensor(len(rows))
         return self
 
     def forward(
@@ -117,9 +130,14 @@ class LearnedModel(nn.Module, ABC):
         """What rebuilds the module, given the task."""
         return {}
 
+    def forget(self, seed: int) -> None:
+        """Drop whatever `fit_further` would build on."""
+
     @abstractmethod
-    def _fit(self, data: Transitions, change: Tensor, seed: int, callback: FitCallback) -> Float[Tensor, " state"]:
-        """Fit `_change`, and return the held-out RMSE."""
+    def _fit(
+        self, data: Transitions, change: Tensor, held_out: Tensor, seed: int, callback: FitCallback
+    ) -> Float[Tensor, " state"]:
+        """Fit `_change`, and return the held-out RMSE. A model that cross-validates has no use for `held_out`."""
 
     @abstractmethod
     def _change(self, x: Tensor, u: Tensor) -> Tensor: ...
@@ -186,6 +204,12 @@ def learnable_part(system: System, data: Transitions) -> Transitions:
         if column.min() == column.max():
             raise InputError(f"the action {name!r} never varies in the data, so its effect cannot be learned; vary it")
     return near
+
+
+def held_out_rows(system: System, data: Transitions, marked: Bool[Tensor, " n"] | None) -> Bool[Tensor, " near"]:
+    """Among the rows of `learnable_part`: the marked ones, or else one fold."""
+    is_near = system.state.contains(data.state, RELEVANT_MARGIN)
+    return data[is_near].folds() == 0 if marked is None else marked[is_near]
 
 
 def _outliers(errors: Float[Tensor, "n state"]) -> Bool[Tensor, " n"]:

@@ -27,7 +27,7 @@ class Linear(LearnedModel):
     def _change(self, x: Tensor, u: Tensor) -> Tensor:
         return self._features(x, u) @ self.weights
 
-    def _fit(self, data: Transitions, change: Tensor, seed: int, callback: FitCallback) -> Tensor:
+    def _fit(self, data: Transitions, change: Tensor, held_out: Tensor, seed: int, callback: FitCallback) -> Tensor:
         regression = Regression(self._features, data, change, data.folds())
         fit = regression.fit(change.new_full((len(self.input_mean) + 1,), NO_PENALTY))
         self.weights = fit.weights

@@ -13,7 +13,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from lmgtorch import checks, hardware
+from lmgtorch import checks, hardware, seeds
 from lmgtorch.data.transitions import Transitions
 from lmgtorch.dynamics.descent import Descent
 from lmgtorch.dynamics.learned import FitCallback, FitStep, LearnedModel, spread
@@ -27,6 +27,7 @@ _STANDARD_ERRORS = 2
 
 
 class MLP(LearnedModel):
+    most_refits = 1  # outliers hardly move its network
     linear: Tensor
     output_scale: Tensor
 
@@ -34,9 +35,9 @@ class MLP(LearnedModel):
         self,
         task: System,
         hidden: Sequence[int] = (64, 64),
-        steps: int = Descent.steps,
+        steps: int = 2000,
         batch_size: int = Descent.batch_size,
-        learning_rate: float = Descent.learning_rate,
+        learning_rate: float = 0.02,
     ) -> None:
         super().__init__(task)
         if not isinstance(hidden, Sequence):
@@ -44,18 +45,22 @@ class MLP(LearnedModel):
         self.hidden = [checks.whole("a hidden layer's width", width, least=1) for width in hidden]
         self.descent = Descent(steps, batch_size, learning_rate)
         self._declare("linear", "output_scale")
-        with torch.random.fork_rng(devices=[]):
-            self.network = self._new_network()
+        self.forget(0)
 
     def arguments(self) -> dict[str, Any]:
         return {"hidden": self.hidden, **dataclasses.asdict(self.descent)}
+
+    def forget(self, seed: int) -> None:
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(seeds.stream(seed, "first weights"))
+            self.network = self._new_network()
 
     def _new_network(self) -> nn.Sequential:
         state = self.system.state
         sizes = [len(state) + len(state.angles) + len(self.system.action), *self.hidden, len(state)]
         pairs = list(itertools.pairwise(sizes))
-        # The weights, their gradients, Adam's two moments, and the best weights so far.
-        hardware.require_memory(5 * 8 * sum(a * b for a, b in pairs), "this network", "use narrower hidden layers")
+        # The weights with their gradients, moments and best copy, and SOAP's matrices on both sides of each layer.
+        hardware.require_memory(20 * sum((a + b) ** 2 for a, b in pairs), "this network", "use narrower hidden layers")
         *inner, last = (nn.Linear(a, b, dtype=torch.float64) for a, b in pairs)
         nn.init.zeros_(last.weight)
         nn.init.zeros_(last.bias)
@@ -67,8 +72,7 @@ class MLP(LearnedModel):
         correction: Tensor = self.network(inputs)
         return with_constant(inputs) @ self.linear + correction * self.output_scale
 
-    def _fit(self, data: Transitions, change: Tensor, seed: int, callback: FitCallback) -> Tensor:
-        held_out = data.folds() == 0
+    def _fit(self, data: Transitions, change: Tensor, held_out: Tensor, seed: int, callback: FitCallback) -> Tensor:
         training = data[~held_out]
         regression = Regression(
             lambda x, u: with_constant(self._inputs(x, u)), training, change[~held_out], training.folds()
@@ -78,7 +82,8 @@ class MLP(LearnedModel):
         inputs = self._inputs(data.state, data.action)
         remainder = change - with_constant(inputs) @ self.linear
         self.output_scale = remainder.std(0).maximum(_SMALLEST_REMAINDER * spread(change))
-        target, to_loss = remainder / self.output_scale, (self.output_scale / spread(change)) ** 2
+        to_loss = (self.output_scale / spread(change)) ** 2
+        inputs, target = inputs.float(), (remainder / self.output_scale).float()  # which trains twice as fast
 
         def errors(rows: Tensor) -> Tensor:
             predicted: Tensor = self.network(inputs[rows])
@@ -89,12 +94,16 @@ class MLP(LearnedModel):
 
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)
-            self.network = self._new_network()
-            self.descent.train(self.network, errors, held_out, report)
+            is_fresh = not self.network[-1].weight.any()
+            descent = (
+                self.descent if is_fresh else dataclasses.replace(self.descent, steps=(self.descent.steps + 1) // 2)
+            )
+            descent.train_layers(self.network.float().requires_grad_(), errors, held_out, report)
         with torch.no_grad():
-            with_network, without = errors(held_out).square(), target[held_out].square()
+            with_network, without = errors(held_out).abs().double(), target[held_out].abs().double()
+        self.network.double()
         gain = without - with_network
         helps = gain.mean(0) > _STANDARD_ERRORS * gain.std(0) / math.sqrt(len(gain))
-        rmse = torch.where(helps, with_network, without).mean(0).sqrt() * self.output_scale
+        rmse = torch.where(helps, with_network, without).square().mean(0).sqrt() * self.output_scale
         self.output_scale = self.output_scale * helps
         return rmse

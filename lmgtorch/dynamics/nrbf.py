@@ -117,7 +117,7 @@ class NRBF(LearnedModel):
         psi = (state @ pull.T - 0.5 * (pull * centres).sum(-1)).softmax(-1)
         return torch.cat([with_constant(inputs), psi, (action[..., None] * psi[..., None, :]).flatten(-2)], dim=-1)
 
-    def _fit(self, data: Transitions, change: Tensor, seed: int, callback: FitCallback) -> Tensor:
+    def _fit(self, data: Transitions, change: Tensor, held_out: Tensor, seed: int, callback: FitCallback) -> Tensor:
         tried, searched = 0, slice(None, None, math.ceil(len(data) / _ROWS_FOR_SEARCH))
         sample = data[searched]
 

@@ -14,7 +14,7 @@ from lmgtorch.dynamics.learned import spread
 from lmgtorch.export.table import LARGEST_CODE, Table, scaled
 from lmgtorch.networks.features import Features
 from lmgtorch.networks.perceptron import Perceptron
-from lmgtorch.networks.soap import Soap
+from lmgtorch.networks.soap import regress
 from lmgtorch.policies.local_law import LocalLaw
 from lmgtorch.space import Angle, Range, Space
 from lmgtorch.task import System
@@ -84,11 +84,11 @@ class NetworkRates:
         features, truth = self.features(inputs), rate_change(*inputs.tensor_split([len(system.state)], 1))
         scale, sizes = spread(truth), [self.features.count, _WIDTH, _WIDTH, truth.shape[1]]
         self.network = Perceptron.untrained(sizes, 0 * scale, generator).requires_grad_()
-        optimiser = Soap(self.network)
-        for step, rows in enumerate(torch.randint(_SAMPLES, (_FIT_STEPS, _BATCH), generator=generator)):
-            with torch.enable_grad():
-                loss = (self.network(features[rows]) - truth[rows] / scale).norm(dim=-1).mean()
-                optimiser.descend(loss, _FIT_RATE * (1 - step / _FIT_STEPS))
+
+        def errors(rows: Tensor) -> Tensor:
+            return self.network.forward(features[rows]) - truth[rows] / scale
+
+        list(regress(self.network.layers, errors, torch.arange(_SAMPLES), _FIT_STEPS, _BATCH, _FIT_RATE, generator))
         matrix, bias = self.network.requires_grad_(False).layers[-1]
         matrix *= scale[:, None]
         bias *= scale

@@ -4,19 +4,23 @@ It is Adam in the eigenbases of each layer's gradient covariances, G·Gᵀ and G
 found and lost again. A layer's bias is one more column of its matrix.
 """
 
-import torch
-from torch import Tensor
+from collections.abc import Callable, Iterator, Sequence
 
-from lmgtorch.networks.perceptron import Perceptron
+import torch
+from jaxtyping import Float
+from torch import Tensor
 
 _MOMENTUM, _SQUARES, _COVARIANCE = 0.9, 0.99, 0.97
 _STEPS_A_BASIS, _WARM_UP = 20, 10
 
+Layers = Sequence[tuple[Tensor, Tensor]]
+"""Each layer's matrix and bias."""
+
 
 class Soap:
-    def __init__(self, network: Perceptron) -> None:
-        self._layers, self._steps = [_Layer(*layer) for layer in network.layers], torch.tensor(0)
-        self._weights = [each for layer in network.layers for each in layer]
+    def __init__(self, layers: Layers) -> None:
+        self._layers, self._steps = [_Layer(*layer) for layer in layers], torch.tensor(0)
+        self._weights = [each for layer in layers for each in layer]
 
     @property
     def state(self) -> list[Tensor]:
@@ -30,6 +34,29 @@ class Soap:
             for layer, of_matrix, of_bias in zip(self._layers, gradients[::2], gradients[1::2], strict=True):
                 gradient = torch.cat([of_matrix, of_bias[:, None]], dim=1).nan_to_num_(0, 0, 0)
                 layer.step(gradient, unbiased, renews_basis=steps % _STEPS_A_BASIS == 1)
+
+
+def regress(
+    layers: Layers,
+    errors: Callable[[Tensor], Float[Tensor, "rows output"]],
+    rows: Tensor,
+    steps: int,
+    batch_size: int,
+    rate: float,
+    generator: torch.Generator | None = None,
+) -> Iterator[int]:
+    """Lower the errors at random batches of these row numbers, and yield the count of steps after each.
+
+    The loss is quadratic for a typical error, which averages noise well. It is linear for a large one, so that a few
+    hard rows do not use up the network.
+    """
+    optimiser = Soap(layers)
+    for step in range(steps):
+        with torch.enable_grad():
+            squares = errors(rows[torch.randint(len(rows), (batch_size,), generator=generator)]).square().sum(-1)
+            loss = (squares + squares.detach().median() + 1e-20).sqrt().mean()
+            optimiser.descend(loss, rate * (1 - step / steps))
+        yield step + 1
 
 
 class _Layer:

@@ -16,7 +16,7 @@ FURTHEST_PEAK = 10.0
 """How far past a limit a network can put the peak, in deviations."""
 LOG_DEVIATION_CENTRE, LOG_DEVIATION_REACH = -2.5, 3.0
 MEAN_NODES, MEAN_REACH = 32, 4.0
-_MOST_TILT = 50.0
+_MOST_TILT, _FIRST_DEVIATION = 50.0, 0.25
 # In deviations: how far the baseline's tilt may shift a peak, and how far past a limit float64 can still follow one.
 _FURTHEST_SHIFT, _FURTHEST_TAIL = 15.0, 25.0
 
@@ -32,13 +32,15 @@ class TruncatedNormal(NamedTuple):
 
     @classmethod
     def from_outputs(cls, outputs: Float[Tensor, "*batch 2*action"]) -> "TruncatedNormal":
-        place, width = outputs.tanh().chunk(2, dim=-1)
+        place, width = outputs.tanh().tensor_split(2, dim=-1)
         deviation = (LOG_DEVIATION_REACH * width + LOG_DEVIATION_CENTRE).exp()
         return cls(torch.addcmul(place, place, deviation, value=FURTHEST_PEAK), deviation)
 
-    def to_outputs(self) -> Float[Tensor, "*batch 2*action"]:
-        width = (self.deviation.log() - LOG_DEVIATION_CENTRE) / LOG_DEVIATION_REACH
-        return torch.cat([self.peak / (1 + FURTHEST_PEAK * self.deviation), width], dim=-1).atanh()
+    @staticmethod
+    def first_outputs(holding: Float[Tensor, " action"]) -> Float[Tensor, " 2*action"]:
+        """Those of a distribution about the action that holds the target."""
+        width = torch.full_like(holding, (math.log(_FIRST_DEVIATION) - LOG_DEVIATION_CENTRE) / LOG_DEVIATION_REACH)
+        return torch.cat([holding / (1 + FURTHEST_PEAK * _FIRST_DEVIATION), width]).atanh()
 
     def sample(self, uniform: Float[Tensor, "*batch action"]) -> Float[Tensor, "*batch action"]:
         """By the inverse of the distribution function, so that it can be differentiated."""

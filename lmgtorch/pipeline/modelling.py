@@ -106,7 +106,8 @@ class Modelling:
                 )
                 data, fitted = learned.data, Fitted(learned.model, learned.held_out_error, learned.rows_used)
                 explorer = learned.explorer
-                rounds = f" in {settings.rounds} rounds ({learned.random_rounds} random)" * (settings.rounds > 1)
+                rounds = f" in {learned.rounds} rounds ({learned.random_rounds} random)" * (settings.rounds > 1)
+                rounds += ", after which the plant agreed with it" * (learned.rounds < settings.rounds)
 
         board.by_axis("model/held_out_rmse", fitted.held_out_error)
         dropped = len(data) - fitted.rows_used

@@ -27,11 +27,10 @@ from lmgtorch.report.tables import controller_facts
 from lmgtorch.runs.folder import CONTROLLER, DATA, SURROGATE
 from lmgtorch.runs.stored import load
 from lmgtorch.runs.surrogate_file import write_surrogate
-from lmgtorch.solvers import Neural
 from lmgtorch.solvers.check.verdict import checked_share
 from lmgtorch.solvers.checkpoint import clear_checkpoints
 from lmgtorch.solvers.problem import SolverStep
-from lmgtorch.solvers.solve import solve
+from lmgtorch.solvers.solve import controller_for, prepare
 from lmgtorch.tuning import uncertainty
 from lmgtorch.tuning.choose_alpha import choose_alpha
 
@@ -75,9 +74,10 @@ class _Training:
         task, plant = self.setup.task, self.setup.plant
         believed = uncertainty.before_fitting(task, self.modelling.unfitted)
         variations_of(Imperfect(plant or believed, task, lambda x: x), combinations(self.vary))
-        if isinstance(self.solver, Neural) and self.auto.vary is None and plant is not None:
+        may_train_against_it = self.solver.for_uncertainty(task) is not None
+        if may_train_against_it and self.auto.vary is None and plant is not None:
             self.uncertainty, self.left_out = uncertainty.that_apply(task, self.uncertainty, believed, plant)
-        if self.alpha is None or isinstance(self.solver, Neural):
+        if self.alpha is None or may_train_against_it:
             uncertainty.declared(task, believed, self.uncertainty or {})
 
     def solve(
@@ -92,7 +92,7 @@ class _Training:
             "seed": self.seed,
             "device": self.device,
             "checkpoint": folder,
-            "init": modelled.explorer if isinstance(self.solver, Neural) else None,
+            "init": modelled.explorer,
         }
         if self.alpha is None:
             controller = self._choose(modelled, options, findings, progress)
@@ -106,9 +106,9 @@ class _Training:
                     works = "" if checked is None else f", works from {checked.working_share:.0%} of the starts"
                     show(f"{step.basis}, step {step.step}, residual {step.residual:.1e}{works}")
 
-                vary = self.uncertainty if isinstance(self.solver, Neural) else None
-                controller = solve(self.setup.task, modelled.model, self.alpha, vary=vary, callback=record, **options)
-        if self.left_out:
+                problem, solver = prepare(self.setup.task, modelled.model, self.alpha, callback=record, **options)
+                controller = controller_for(problem.against(self.uncertainty), solver)
+        if self.left_out and (self.alpha is None or controller.diagnostics.solver == "neural"):
             findings.warnings.append(f"The model has no {', '.join(self.left_out)}, so the solver did not vary them.")
         controller.translation = None if self.setup.plant is None else self.setup.plant.translation
         findings.facts |= controller_facts(controller)

@@ -113,6 +113,11 @@ class Simulator(Plant):
         self._state = self.add_noise(self._state.index_copy(0, rows, ahead.to(x)), self._generator)
         return Step(self._state)
 
+    def displace(self, jumps: Float[Tensor, "episodes state"]) -> Float[Tensor, "episodes state"]:
+        """Move the states between two steps, as a push does, and return them."""
+        self._state = self._state + jumps
+        return self._state
+
 
 def require_plant(plant: Plant, system: System) -> None:
     if not isinstance(plant, Plant):

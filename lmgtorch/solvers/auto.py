@@ -10,6 +10,7 @@ from lmgtorch.errors import SolveError
 from lmgtorch.solvers.answer import Answer
 from lmgtorch.solvers.base import Solver
 from lmgtorch.solvers.check.failures import Cause, Failure
+from lmgtorch.solvers.check.verdict import MIN_SHARE
 from lmgtorch.solvers.grid.actions import FINE_GRID_AXES
 from lmgtorch.solvers.grid.newton import Newton
 from lmgtorch.solvers.grid.solver import GridOptions, GridSolver
@@ -34,7 +35,7 @@ class Auto(GridOptions, Solver):
 
     Args:
         basis: The grid's basis. Naming one rules out the local law alone and the network.
-        quick: Use a coarser grid than the default and try neither remedies nor the network, as when exploring for data.
+        quick: Use a coarser grid than the default or a brief network, and no remedies, as when exploring for data.
     """
 
     basis: str | None = None
@@ -44,13 +45,11 @@ class Auto(GridOptions, Solver):
         if self._asks_for_grid or len(task.state) <= _USEFUL_GRID_AXES:
             self._grid_solver(task).validate(task, device)
 
-    def takes_uncertainty(self, task: Task) -> bool:
+    def for_uncertainty(self, task: Task) -> Solver | None:
         for_a_grid = (self.basis, self.resolution, self.lookahead, self.action_nodes)
-        return Neural.applies_to(task) and all(option is None for option in for_a_grid)
+        return self._neural if all(option is None for option in for_a_grid) else None
 
     def solve(self, problem: Problem) -> Answer:
-        if problem.uncertainty:
-            return self._neural.solve(problem)
         axes = len(problem.task.state)
         # On few axes a grid is quick and fine, and gives α its effect, so the local law alone is only a remedy there.
         local = self._local_attempt(problem) if axes > FINE_GRID_AXES and not self._asks_for_grid else None
@@ -85,14 +84,16 @@ class Auto(GridOptions, Solver):
 
     @property
     def _neural(self) -> Neural:
-        return Neural(local_law=self.local_law, checkpoint_seconds=self.checkpoint_seconds)
+        neural = Neural(local_law=self.local_law, checkpoint_seconds=self.checkpoint_seconds)
+        return neural.for_exploring() if self.quick else neural
 
     def _may_use_network(self, problem: Problem) -> bool:
         target, law = problem.target, problem.target.law()
         # Minutes of training cannot mend a target that the actions are too weak for, or cannot reach.
         is_too_weak = isinstance(law, SolveError) and target.remark is not None
         can_be_held = not (is_too_weak or isinstance(law, UnstabilisableError))
-        return self.local_law and not self.quick and self.takes_uncertainty(problem.task) and can_be_held
+        is_worth_the_time = not self.quick or len(problem.task.state) > _USEFUL_GRID_AXES
+        return self.local_law and is_worth_the_time and can_be_held and self.for_uncertainty(problem.task) is not None
 
     def _network_attempt(self, problem: Problem) -> Attempt | None:
         return Attempt.of(problem, self._neural) if self._may_use_network(problem) else None
@@ -118,7 +119,7 @@ class Auto(GridOptions, Solver):
         works = verdict.rollouts.works & check.starts.is_main
         spent = (verdict.rollouts.cost[works] - check.steps * local.step_cost).sum()
         predicted = local.value(check.starts.states[works]).sum()
-        return verdict.share >= check.min_share and bool(spent <= _NEARLY_AS_PREDICTED * predicted)
+        return verdict.share >= max(check.min_share, MIN_SHARE) and bool(spent <= _NEARLY_AS_PREDICTED * predicted)
 
     def _grid_solver(self, task: Task) -> GridSolver:
         options = {field.name: getattr(self, field.name) for field in dataclasses.fields(GridOptions)}

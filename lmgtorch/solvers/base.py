@@ -15,9 +15,13 @@ class Solver(ABC):
     def validate(self, task: Task, device: torch.device) -> None:  # noqa: B027  (most solvers have nothing to refuse)
         """Raise `InputError` if the options do not suit the task. This runs before any data are collected."""
 
-    def takes_uncertainty(self, task: Task) -> bool:
-        """Whether it can solve against `problem.uncertainty`."""
-        return False
+    def for_uncertainty(self, task: Task) -> "Solver | None":
+        """The form of this solver that is sure to train against `problem.uncertainty`, if it has one."""
+        return None
+
+    def for_exploring(self) -> "Solver | None":
+        """A brief form of this solver for the rounds of learning, if it has one."""
+        return None
 
     @abstractmethod
     def solve(self, problem: Problem) -> Answer:

@@ -36,19 +36,19 @@ class Costs:
         of_states, of_actions = task.step_cost(x), task.step_action_cost(_sample_actions(task).to(x))
         self.cheapest = x[of_states.argmin()]
         """A state with about the lowest cost."""
-        self._state_floor = self._action_floor = 0.0
+        self.state_floor = self.action_floor = 0.0
         if task.goal is None:
             self.cheapest = cheapest_from(task, self.cheapest[None], _HALVINGS)[0]
-            self._state_floor = float(task.step_cost(self.cheapest[None]))
-            self._action_floor = float(of_actions.min())
-        self.floor = self._state_floor + self._action_floor
+            self.state_floor = float(task.step_cost(self.cheapest[None]))
+            self.action_floor = float(of_actions.min())
+        self.floor = self.state_floor + self.action_floor
         self.action_spread = float(of_actions.max() - of_actions.min())
         lowest = float(of_states.min() + of_actions.min()) - self.floor
         highest = float(of_states.max() + of_actions.max()) - self.floor
         self.lowest = lowest
         self.scale = max(highest, -lowest) or 1.0
         """The largest cost of one step, without the penalty for forbidden states."""
-        excess = of_states - self._state_floor + (of_actions.median() - self._action_floor)
+        excess = of_states - self.state_floor + (of_actions.median() - self.action_floor)
         self.typical = float(excess[excess > 0].median()) if (excess > 0).any() else self.scale
         """The median cost of one step over the ranges."""
         self.negligible = _NEGLIGIBLE * self.typical
@@ -71,10 +71,10 @@ class Costs:
         self._require_target_inside()
 
     def of_states(self, x: Float[Tensor, "n state"]) -> Float[Tensor, " n"]:
-        return self._task.cost_anywhere(x) - self._state_floor
+        return self._task.cost_anywhere(x) - self.state_floor
 
     def of_actions(self, u: Float[Tensor, "n action"]) -> Float[Tensor, " n"]:
-        return self._task.step_action_cost(u) - self._action_floor
+        return self._task.step_action_cost(u) - self.action_floor
 
     def _require_target_inside(self) -> None:
         """Where the cheapest state lies at a range's end, follow that axis outward to see if the cost has a minimum."""

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from lmgtorch.control.controller import Controller
 from lmgtorch.game import Game
-from lmgtorch.plants.variations import Changes
+from lmgtorch.plants.variations import Changes, UncertaintySet, alone_or_crossed
 from lmgtorch.solvers.check.verdict import Check
 from lmgtorch.solvers.local.target import Target
 from lmgtorch.solvers.modelled_task import ModelledTask
@@ -58,7 +58,7 @@ class Problem:
     init: Controller | None
     """The controller that `guess` came from, for a solver that can start from its policy too."""
     uncertainty: list[Changes]
-    """The plants to solve against, beside the model itself."""
+    """The plants that a network is trained against, beside the model itself."""
     log: StepLog
     checkpoint: Path | None
     seed: int
@@ -69,6 +69,9 @@ class Problem:
 
     def starting_from(self, init: Controller | None) -> "Problem":
         return self if init is None else dataclasses.replace(self, guess=init.relative_value, init=init)
+
+    def against(self, uncertainty: UncertaintySet | None) -> "Problem":
+        return dataclasses.replace(self, uncertainty=alone_or_crossed(uncertainty))
 
     def with_game(self, **changes: float) -> "Problem":
         return dataclasses.replace(self, game=dataclasses.replace(self.game, **changes))

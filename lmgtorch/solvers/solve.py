@@ -20,6 +20,7 @@ from lmgtorch.errors import InputError, SolveError
 from lmgtorch.game import Game
 from lmgtorch.plants.variations import UncertaintySet, alone_or_crossed
 from lmgtorch.solvers import SOLVERS, Solver
+from lmgtorch.solvers.answer import Answer
 from lmgtorch.solvers.check.starts import checked_starts
 from lmgtorch.solvers.check.verdict import MIN_SHARE, Check, checked_share
 from lmgtorch.solvers.local.target import Target
@@ -112,9 +113,11 @@ def prepare(
     if folder is not None and not folder.is_dir():
         raise InputError(f"checkpoint must be a folder that exists, not {folder}")
     device, chosen = hardware.usable_device(_device_of(model) if device is None else device), solver_of(solver, options)
+    if alone_or_crossed(vary):
+        if (robust := chosen.for_uncertainty(task)) is None:
+            raise InputError("vary needs the neural solver; with a grid, use choose_alpha")
+        chosen = robust
     chosen.validate(task, device)
-    if (uncertainty := alone_or_crossed(vary)) and not chosen.takes_uncertainty(task):
-        raise InputError("vary needs the neural solver, and a task that it takes; with a grid, use choose_alpha")
     given, min_share = checked_starts(task, starts), checked_share(min_share)
 
     modelled = ModelledTask(task, model, device)
@@ -129,21 +132,24 @@ def prepare(
         temperature_is_default=temperature is None,
         guess=None,
         init=None,
-        uncertainty=uncertainty,
+        uncertainty=[],
         log=StepLog(callback),
         checkpoint=folder,
         seed=seed,
     )
-    return problem.starting_from(init), chosen
+    return problem.starting_from(init).against(vary), chosen
 
 
 @torch.no_grad()
-def controller_for(problem: Problem, solver: Solver) -> Controller:
+def controller_for(
+    problem: Problem, solver: Solver, *, may_fail: Callable[[Answer], bool] = lambda _: False
+) -> Controller:
+    """`may_fail` marks the answers that are of use even if they fail the check, as one is that only explores."""
     task, model, steps_before = problem.task, problem.modelled.model, problem.log.steps
     with hardware.memory_errors_reported("the solve"):
         answer = solver.solve(problem)
         verdict = problem.check(answer)
-    if verdict.failure is not None:
+    if verdict.failure is not None and not may_fail(answer):
         raise SolveError(verdict.failure.message)
     diagnostics = Diagnostics(
         horizon=task.horizon,

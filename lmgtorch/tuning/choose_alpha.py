@@ -1,7 +1,6 @@
 """Choose α for a continuous task, without a real step."""
 
 import copy
-import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -16,8 +15,7 @@ from lmgtorch.evaluation.evaluate import Outcome, evaluate_on
 from lmgtorch.evaluation.trial import DEFAULT_STEPS, Trial
 from lmgtorch.hardware import CPU
 from lmgtorch.plants.imperfect import Imperfect
-from lmgtorch.plants.variations import UncertaintySet, Variation, alone_or_crossed
-from lmgtorch.solvers import Neural
+from lmgtorch.plants.variations import UncertaintySet, Variation
 from lmgtorch.solvers.solve import controller_for, prepare
 from lmgtorch.task import Task
 from lmgtorch.tuning import uncertainty
@@ -74,14 +72,12 @@ def choose_alpha(
                 plants[name] = Variation(Imperfect(uncertainty.as_plant(task, refit, data, noise), task.system), {})
 
     problem, solver = prepare(task, model, alphas[0], seed=seed, **solving)
-    if isinstance(solver, Neural):
-        problem = dataclasses.replace(problem, uncertainty=alone_or_crossed(vary))
     # The solver's price of one step in a forbidden state, which an episode's cost leaves out.
     penalty = task.penalty * problem.modelled.costs.scale
     outcomes: dict[float, list[Outcome]] = {}
 
     def solved(alpha: float, last: Controller | None) -> Controller:
-        controller = controller_for(problem.with_game(alpha=alpha).starting_from(last), solver)
+        controller = controller_for(problem.against(vary).with_game(alpha=alpha).starting_from(last), solver)
         if problem.modelled.device != CPU:  # plants step on the CPU, and the next solve still needs the model
             controller = copy.deepcopy(controller).cpu()
         if noise:

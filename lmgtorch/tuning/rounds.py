@@ -1,10 +1,10 @@
 """Learn a model in rounds: fit, solve, run the controller, add its episodes, refit."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import torch
 from torch import nn
 
 from lmgtorch import checks, seeds
@@ -14,11 +14,14 @@ from lmgtorch.data.transitions import Transitions
 from lmgtorch.dynamics import Descent, FitStep, fit
 from lmgtorch.errors import InputError, SolveError
 from lmgtorch.plants import Plant
-from lmgtorch.solvers import Auto, Neural, Solver
-from lmgtorch.solvers.solve import solve, solver_of
+from lmgtorch.plants.base import checked_reset
+from lmgtorch.solvers import Auto, Solver
+from lmgtorch.solvers.check.verdict import MIN_SHARE
+from lmgtorch.solvers.solve import controller_for, prepare, solver_of
 from lmgtorch.task import Task
 
-_EXPLORING_STEPS = 300
+_STARTS = 100
+_AGREEMENT = 0.002  # of the ranges
 
 
 class Learned(NamedTuple):
@@ -30,7 +33,9 @@ class Learned(NamedTuple):
     random_rounds: int
     """How many rounds took random actions: the first, and any whose model gave no sound controller."""
     explorer: Controller | None = None
-    """The controller that collected the last round. Pass it to `solve` as `init`."""
+    """The network that collected the last round, if one did. Pass it to `solve` as `init`."""
+    rounds: int = 1
+    """How many were run."""
 
 
 def learn(
@@ -49,20 +54,20 @@ def learn(
     seed: int = 0,
     callback: Callable[[int, FitStep], None] | None = None,
 ) -> Learned:
-    """Spend `steps` real steps, in equal shares over the rounds, and fit a copy of `model` to all of them.
+    """Spend up to `steps` real steps, in equal shares over the rounds, and fit a copy of `model` to all of them.
 
     Random actions may never reach the states that matter. Each later round takes the data there with the
-    controller of the model so far, found by a quicker form of `solver`.
+    controller of the model so far, found by a quicker form of `solver`. Networks start from those of the last round.
+    Where a network explores, the rounds end early once its episodes on the plant are those that the model predicts.
     `callback` gets the round's number and each step of its fit.
     """
     steps, rounds = checks.whole("data.steps", steps, least=1), checks.whole("data.rounds", rounds, least=1)
     if rounds > steps:
         raise InputError(f"too little data: {steps} steps cannot be shared among {rounds} rounds")
-    quick: Solver = Auto(quick=True)
-    if isinstance(chosen := solver_of(solver, {}), Neural):
-        quick = replace(chosen, max_steps=min(chosen.max_steps, _EXPLORING_STEPS), attempts=1)
+    quick = solver_of(solver, {}).for_exploring() or Auto(quick=True)
     parts: list[Transitions] = []
-    controller, random_rounds = None, 0
+    controller = network = earlier = starts = None
+    random_rounds = 0
     while True:
         number = len(parts) + 1
         share = steps * number // rounds - sum(map(len, parts))
@@ -80,13 +85,34 @@ def learn(
         )
         data, random_rounds = Transitions.join(parts), random_rounds + (controller is None)
         report = None if callback is None else partial(callback, number)
-        fitted = fit(model, task, data, descent=descent, seed=seed, callback=report)
-        if number == rounds:
-            return Learned(*fitted, data, random_rounds, controller)
-        try:  # this controller need not work from every start
-            init = controller if isinstance(quick, Neural) else None
-            controller = solve(
-                task, fitted.model, alpha, temperature=temperature, solver=quick, min_share=0, seed=seed, init=init
-            )
+        # A row that is held out once stays so, since each fit builds on the last.
+        held_out = torch.cat([part.folds() == 0 for part in parts])
+        fitted = fit(model, task, data, descent=descent, seed=seed, callback=report, held_out=held_out, earlier=earlier)
+        if number == rounds or (network is not None and network is controller and _plant_agrees(network, parts[-1])):
+            return Learned(*fitted, data, random_rounds, network, number)
+        if starts is None:  # resetting a plant takes no step of it
+            starts = task.state.confine(checked_reset(plant, task, _STARTS, seeds.stream(seed, "starts")))
+        options: dict[str, Any] = {"temperature": temperature, "starts": starts, "seed": round_seed, "init": network}
+        try:  # this controller need not work from every start, and a network that fails goes on learning
+            problem, _ = prepare(task, earlier := fitted.model, alpha, solver=quick, min_share=0, **options)
+            controller = controller_for(problem, quick, may_fail=lambda answer: answer.solver == "neural")
         except SolveError:  # the model is still too poor
             controller = None
+        else:
+            network = controller if controller.diagnostics.solver == "neural" else None
+
+
+@torch.no_grad()
+def _plant_agrees(controller: Controller, episodes: Transitions) -> bool:
+    """Whether it works on its model, and there repeats these episodes from their starts and under their noise."""
+    space, lengths = controller.state, episodes.episode.unique_consecutive(return_counts=True)[1]
+    first_rows, noise = lengths.cumsum(0) - lengths, episodes.action - controller(episodes.state)
+    x = episodes.state[first_rows]
+    low, high, _ = space.bounds(x)
+    for step in range(int(lengths.max())):
+        goes_on = step < lengths
+        rows, states = first_rows[goes_on] + step, x[goes_on]
+        x[goes_on] = controller.model(states, controller.system.nearest_action(controller(states) + noise[rows]))
+        if not (space.wrap(x[goes_on] - episodes.next_state[rows]).abs() <= _AGREEMENT * (high - low)).all():
+            return False
+    return (controller.diagnostics.working_share or 0) >= MIN_SHARE

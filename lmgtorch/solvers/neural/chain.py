@@ -11,10 +11,14 @@ import torch
 from jaxtyping import Bool, Float
 from torch import Tensor
 
+from lmgtorch.dynamics.frozen import FrozenModel
 from lmgtorch.errors import InputError
+from lmgtorch.networks.categorical import Categorical
+from lmgtorch.networks.normal import Normal
 from lmgtorch.networks.truncated_normal import TruncatedNormal
 from lmgtorch.policies.network import NetworkPolicy
 from lmgtorch.solvers.local.target import VerifiedLaw
+from lmgtorch.solvers.neural.barrier import Barrier
 from lmgtorch.solvers.neural.gradients import differentiable
 from lmgtorch.solvers.neural.perturbations import Perturbations
 from lmgtorch.solvers.neural.restarts import restart_states
@@ -61,26 +65,27 @@ class Chain:
         self._lowest, self._highest = low.masked_fill(periodic, -torch.inf), high.masked_fill(periodic, torch.inf)
         moves = modelled.typical_move.masked_fill(modelled.typical_move == 0, 1) * (high - low)
         self._price_of_leaving = _LEAVING_COST * modelled.costs.typical / moves
-        low, high, _ = task.action.bounds(x)
-        self._middle_action, self._half_range = (low + high) / 2, (high - low) / 2
+        self._barrier = None if task.forbidden is None else Barrier(problem)
         self._restarts, self._perturbations = restart_states(problem, generator), perturbations
         self.states, self.settings, self.recent_commands = self._new_episodes()
 
-    def advance(self, heat: float) -> Rollouts:
-        """`heat` multiplies the temperature."""
+    def advance(self, heat: float, effort: float) -> Rollouts:
+        """`heat` multiplies the temperature, and `effort` the action cost."""
         policy, perturbations, generator, x = self._policy, self._perturbations, self._generator, self.states
-        model, shape = perturbations.draw_model(generator), (STEPS, ROLLOUTS, len(self._task.action))
+        model, layout = perturbations.draw_model(generator), policy.layout
+        shape = (STEPS, ROLLOUTS, len(layout.continuous) + bool(layout.choices))
         draws = torch.rand(shape, generator=generator).clamp(_TAIL, 1 - _TAIL).to(x)
         states, features, commands, chains, reached = [x], [policy.features.forward(x)], [*self.recent_commands], [], []
         for step, draw in enumerate(draws, start=1):
             readings = perturbations.readings(x, self.settings, generator)
-            seen = features[-1] if readings is None else policy.features.forward(readings)
-            chains.append(policy.chain(seen))
-            commands.append(torch.addcmul(self._middle_action, self._half_range, chains[-1].sample(draw)))
-            reached.append(model.forward(x, perturbations.applied(commands, self.settings)))
-            # As on a grid, the model is never asked about a state outside the ranges.
-            x = reached[-1].clamp(self._lowest, self._highest)
+            chains.append(policy.chain(features[-1] if readings is None else policy.features.forward(readings)))
+            commands.append(self._command(*chains[-1], draw))
             commands[-1].register_hook(_without_nan)
+            ahead = self._next_states(model, x, perturbations.delayed(commands, self.settings))
+            reached.append(perturbations.pushed(ahead, self.settings, generator))
+            # As on a grid, the model is never asked about a state outside the ranges.
+            ahead = reached[-1].clamp(self._lowest, self._highest)
+            x = ahead if self._barrier is None else self._barrier.blocked(x, ahead)
             if x.requires_grad:
                 x.register_hook(_without_nan if step % _CLIP_EVERY else self._clipped)
             states.append(x)
@@ -88,21 +93,51 @@ class Chain:
 
         path, actions, unconfined = torch.stack(states), torch.stack(commands), torch.stack(reached)
         _require_finite("the model", unconfined.sum(-1), path)
-        chain = TruncatedNormal(*map(torch.stack, zip(*chains, strict=True)))
-        costs = self._step_costs(path, actions[-STEPS:]) + heat * self._softness * chain.divergence(policy.tilt)
+        costs = self._step_costs(path, actions[-STEPS:], effort) + heat * self._softness * self._divergences(chains)
         _require_finite("the cost", costs, path)
         # A grid lets the end of a range stop the state for free. A gradient would find that, and count on it.
-        leaving = (unconfined - path[1:]).abs() @ self._price_of_leaving
+        leaving = (unconfined - unconfined.clamp(self._lowest, self._highest)).abs() @ self._price_of_leaving
+        if self._barrier is not None:
+            costs = costs + effort * self._barrier(path[1:].flatten(0, 1)).view_as(costs)
         arrivals = self._task.arrives(path[:-1].detach(), path[1:].detach())
         is_on_the_way = torch.cat([torch.zeros_like(arrivals[:1]), arrivals]).cumsum(0) == 0
         self._go_on(x.detach(), actions[STEPS:].detach(), ~is_on_the_way[-1] | (leaving[-1] > 0))
         return Rollouts(torch.stack(features), (costs + leaving).float() * is_on_the_way[:-1], is_on_the_way)
 
-    def _step_costs(self, path: Tensor, actions: Tensor) -> Float[Tensor, "steps n"]:
-        total = self._state_cost(path[:-1].flatten(0, 1)) - self._problem.modelled.costs.floor
+    def _command(self, continuous: TruncatedNormal | Normal, choices: Categorical | None, draw: Tensor) -> Tensor:
+        layout = self._policy.layout
+        if choices is None:
+            return layout.unscaled(continuous.sample(draw))
+        return torch.cat([layout.unscaled(continuous.sample(draw[:, :-1])), choices.sample(draw[:, -1:])], dim=1)
+
+    def _next_states(self, model: FrozenModel, x: Tensor, command: Tensor) -> Float[Tensor, "n state"]:
+        """The model is tried with every combination of choices, so it needs no gradient with respect to those."""
+        if not self._policy.layout.choices:
+            return model.forward(x, self._perturbations.amplified(command, self.settings))
+        actions, weights = self._policy.layout.alternatives(command)
+        actions = self._perturbations.amplified(actions.flatten(1), self.settings).view(-1, actions.shape[-1])
+        ahead = model.forward(x.repeat_interleave(weights.shape[1], 0), actions).view(*weights.shape, -1)
+        return x + (weights[..., None] * self._task.state.wrap(ahead - x[:, None])).sum(1)
+
+    def _step_costs(self, path: Tensor, commands: Tensor, effort: float) -> Float[Tensor, "steps n"]:
+        costs = self._problem.modelled.costs
+        total = self._state_cost(path[:-1].flatten(0, 1)) - costs.state_floor
         if self._action_cost is not None:
-            total = total + self._action_cost(actions.flatten(0, 1))
-        return total.view(actions.shape[:2])
+            actions, weights = self._policy.layout.alternatives(commands.flatten(0, 1))
+            total = total + effort * (
+                weights * (self._action_cost(actions.flatten(0, 1)) - costs.action_floor).view_as(weights)
+            ).sum(1)
+        return total.view(commands.shape[:2])
+
+    def _divergences(
+        self, chains: list[tuple[TruncatedNormal | Normal, Categorical | None]]
+    ) -> Float[Tensor, "steps n"]:
+        policy, (continuous, choices) = self._policy, zip(*chains, strict=True)
+        total = policy.family(*map(torch.stack, zip(*continuous, strict=True))).divergence(policy.continuous_tilt)
+        if policy.layout.choices:
+            stacked = Categorical(torch.stack([each.log_shares for each in choices]))
+            total = total + stacked.divergence(policy.choice_baseline)
+        return total
 
     def _go_on(self, x: Tensor, commands: Tensor, has_ended: Bool[Tensor, " n"]) -> None:
         is_due = torch.rand(ROLLOUTS, generator=self._generator).to(x.device) < STEPS / self._episode_steps
@@ -119,7 +154,7 @@ class Chain:
             self._restarts[rows.to(self._lowest.device)],
             self._perturbations.draw_settings(ROLLOUTS, self._generator),
         )
-        return states, settings, self._perturbations.idle_commands(ROLLOUTS)
+        return states, settings, self._policy.layout.command_for(self._perturbations.idle_actions(ROLLOUTS))
 
     def _clipped(self, gradient: Tensor) -> Tensor:
         """Near an unstable motion a few rollouts have huge gradients, which would drown all the others."""

@@ -9,6 +9,7 @@ from torch import Tensor
 from lmgtorch import checks
 from lmgtorch.errors import InputError, SolveError
 from lmgtorch.solvers.modelled_task import ModelledTask
+from lmgtorch.space import Choice
 
 _STEP = 3e-3  # of the ranges
 _MOST_ERROR = 0.5  # of the change, at one state
@@ -40,18 +41,19 @@ def require_model_gradient(modelled: ModelledTask) -> None:
     )
     advice = f"{_ADVICE}, or fit a model=mlp to its steps"
 
-    def direction(like: Tensor, low: Tensor, high: Tensor, *_: Tensor) -> Tensor:
-        return torch.randn(like.shape, generator=generator, dtype=like.dtype).to(like) * (high - low)
+    def direction(like: Tensor, widths: Tensor) -> Tensor:
+        return torch.randn(like.shape, generator=generator, dtype=like.dtype).to(like) * widths
 
     low, high, _ = task.state.bounds(x)
-    weights = direction(x, 0 * low, 1 / (high - low))
+    weights, is_continuous = direction(x, 1 / (high - low)), [not isinstance(axis, Choice) for axis in task.action.axes]
+    action_widths = (u.amax(0) - u.amin(0)) * u.new_tensor(is_continuous)
     try:
         inputs = x.clone().requires_grad_(), u.clone().requires_grad_()
         gradients = torch.autograd.grad(modelled.model(*inputs), inputs, weights, materialize_grads=True)
     except (RuntimeError, TypeError) as error:
         raise SolveError(f"the neural solver cannot differentiate the model: {error}. {advice}") from error
-    for index, (name, space) in enumerate((("state", task.state), ("action", task.action))):
-        step = _STEP * direction(inputs[index], *space.bounds(x))
+    for index, (name, widths) in enumerate((("state", high - low), ("action", action_widths))):
+        step = _STEP * direction(inputs[index], widths)
         dx, du = (step, 0) if index == 0 else (0, step)
         ahead, behind = modelled.model(x + dx, u + du), modelled.model(x - dx, u - du)
         # The state's own carrying over is taken out, since any model gets that part right.

@@ -10,8 +10,9 @@ from lmgtorch.solvers.problem import Problem
 
 _COUNT = 2**14
 # From the check's starts, from anywhere, near the target or the goal, and around the local law's region.
-_SHARES = (0.3, 0.25, 0.2, 0.25)
+_SHARES = (0.5, 0.15, 0.15, 0.2)
 _JITTER = 0.01  # of the ranges, so that a controller for a few starts also works beside them
+_WIDE = 0.3
 _NEAREST = 0.01  # of the ranges
 _REGION_SIZES = (0.5, 30.0)
 
@@ -37,7 +38,7 @@ def restart_states(problem: Problem, generator: torch.Generator) -> Float[Tensor
     data = model.data_states if isinstance(model, LearnedModel) else centre[:0]
     aims = centre[None] if task.goal is None else task.goal_region(centre).points
     parts = [
-        around_some(starts.states[starts.is_main], given, 2 * _JITTER),
+        around_some(starts.states[starts.is_main], given, log_uniform(given, 2 * _JITTER, _WIDE)),
         # Far from its data, a learned model would teach the policy what is not so.
         around_some(data, anywhere, 2 * _JITTER) if len(data) else (low + high) / 2 + offsets(anywhere),
         around_some(aims, near, log_uniform(near, _NEAREST, 1)),
@@ -47,4 +48,4 @@ def restart_states(problem: Problem, generator: torch.Generator) -> Float[Tensor
         sizes = log_uniform(around, *_REGION_SIZES) / (errors @ law.region.factor).norm(dim=-1, keepdim=True)
         parts.append(centre + sizes.clamp(max=1) * errors)
     x = task.state.confine(torch.cat(parts))
-    return x[~task.in_goal(x)]
+    return x[~task.in_goal(x) & ~task.is_forbidden(x)]

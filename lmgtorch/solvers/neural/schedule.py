@@ -8,8 +8,8 @@ CHECK_EVERY = 100
 _PATIENCE, _WORTHWHILE = 200, 0.1
 _PATIENCE_WHILE_FAILING, _WORTHWHILE_WHILE_FAILING = 800, 0.05
 _FEWEST_SETTLING_STEPS = 200
-_FIRST_HEAT, _COOLING_STEPS = 6, 400
-_FAR_WORSE = 0.3
+_EASED_STEPS = 400
+_FAR_WORSE, _ROUGH_SHARE = 0.3, 0.3
 
 
 class Standing(NamedTuple):
@@ -23,7 +23,8 @@ class Standing(NamedTuple):
     def beats(self, other: "Standing", margin: float = 0.0) -> bool:
         if self.passes != other.passes:
             return self.passes
-        if abs(self.share - other.share) > margin:
+        # A policy that only just misses the target has a low share, and may yet be the best one to go on from.
+        if abs(self.share - other.share) > (margin if self.passes else max(margin, _ROUGH_SHARE)):
             return self.share > other.share
         return self.cost < other.cost - margin * abs(other.cost)
 
@@ -52,9 +53,9 @@ class Schedule:
         return min((self.end - self.step) / (self.end - self.settles_from), 1)
 
     @property
-    def heat(self) -> float:
-        """Multiplies the temperature. A chain that starts out more random ends in a poor local optimum less often."""
-        return float(_FIRST_HEAT ** max(1 - self.step / max(min(_COOLING_STEPS, self.settles_from // 2), 1), 0))
+    def easing(self) -> float:
+        """Falls from 1 to 0 over the first steps, during which the problem is made easier."""
+        return max(1 - self.step / max(min(_EASED_STEPS, self.settles_from * 2 // 3), 1), 0)
 
     @property
     def has_relapsed(self) -> bool:

@@ -1,6 +1,7 @@
 """The neural solver: train a policy and v, keep the policy that does best in the check, and retry if none passes."""
 
 import dataclasses
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -20,12 +21,15 @@ from lmgtorch.solvers.neural.perturbations import Perturbations
 from lmgtorch.solvers.neural.schedule import Schedule, Standing
 from lmgtorch.solvers.neural.training import Training
 from lmgtorch.solvers.problem import Problem
-from lmgtorch.space import Range
+from lmgtorch.space import Choice
 from lmgtorch.task import Task
 
 _DEFAULT_TEMPERATURE = 0.005  # of the cost of one step at the starts
 _RATE = 0.008
 _SHORTEST_HORIZON = 150
+_LONGER_TO_A_GOAL = 10  # or never arriving could cost less than the effort to arrive
+_EXPLORING_STEPS = 200
+_MOST_COMBINATIONS = 128
 _GENTLER = (10, 100)
 # A later policy has settled further, so it is kept unless an earlier one did clearly better.
 _CLEARLY = 0.005
@@ -37,7 +41,7 @@ _ADVICE = (
 
 @dataclass(frozen=True, kw_only=True)
 class Neural(Solver):
-    """Networks for v and for the policy, trained along rollouts through the model. Every action must be a range.
+    """Networks for v and for the policy, trained along rollouts through the model.
 
     Args:
         max_steps: The most steps of one attempt. A step improves both networks once.
@@ -64,18 +68,18 @@ class Neural(Solver):
             checks.flag(name, getattr(self, name))
         checks.finite("checkpoint_seconds", self.checkpoint_seconds)
 
-    @staticmethod
-    def applies_to(task: Task) -> bool:
-        return task.forbidden is None and all(isinstance(axis, Range) for axis in task.action.axes)
+    def for_uncertainty(self, task: Task) -> Solver:
+        return self
 
-    def takes_uncertainty(self, task: Task) -> bool:
-        return True
+    def for_exploring(self) -> "Neural":
+        return dataclasses.replace(self, max_steps=min(self.max_steps, _EXPLORING_STEPS), stop_early=True, attempts=1)
 
     def validate(self, task: Task, device: torch.device) -> None:
-        if not self.applies_to(task):
+        count = math.prod(len(axis.values) for axis in task.action.axes if isinstance(axis, Choice))
+        if count > _MOST_COMBINATIONS:
             raise InputError(
-                "solver=neural needs every action to be a range, and takes no forbidden states; use a grid, or keep "
-                "the state away by a smooth cost"
+                f"solver=neural tries every combination of the choices at each step, and takes at most "
+                f"{_MOST_COMBINATIONS}, not {count:,}; make a choice with many values a range"
             )
         if self.horizon is not None and task.discount is not None:
             raise InputError("horizon does not apply to a task with a discount, which sets its own")
@@ -84,9 +88,10 @@ class Neural(Solver):
         require_model_gradient(problem.modelled)
         if problem.task.goal is not None and problem.modelled.costs.lowest < 0:
             raise SolveError("the neural solver's v cannot be negative, so with a goal it needs costs of 0 or more")
-        if problem.temperature_is_default:
+        if problem.temperature_is_default and problem.task.bounded:
             problem = problem.with_game(temperature=_DEFAULT_TEMPERATURE * _cost_at_starts(problem))
         first = self.horizon or max(problem.modelled.crossing_steps // 2, _SHORTEST_HORIZON)
+        first *= 1 if self.horizon or problem.task.goal is None else _LONGER_TO_A_GOAL
         answers = []
         for number in range(self.attempts):
             answers.append(self._attempt(problem, first * 2**number, number))
@@ -99,7 +104,9 @@ class Neural(Solver):
     def _attempt(self, problem: Problem, horizon: int, number: int) -> Answer:
         if number:  # a retry does not start from what has just failed
             problem = dataclasses.replace(problem, init=None)
-        training = Training(problem, horizon, seeds.stream(problem.seed, f"neural attempt {number}"))
+        training = Training(
+            problem, horizon, self._law(problem), seeds.stream(problem.seed, f"neural attempt {number}")
+        )
         checkpoint, schedule = self._checkpoint(problem, number), Schedule.of_at_most(self.max_steps)
         best = training.weights()
         if saved := checkpoint.load():
@@ -109,7 +116,7 @@ class Neural(Solver):
         description = f"network, attempt {number + 1}"
         while schedule.step < schedule.end:
             residual = (
-                training.step(_RATE * schedule.rate, 1 if training.is_warm else schedule.heat)
+                training.step(_RATE * schedule.rate, 0 if training.is_warm else schedule.easing)
                 / problem.modelled.costs.scale
             )
             schedule.step += 1
@@ -135,9 +142,12 @@ class Neural(Solver):
         is_beaten = [any(other.beats(each, _CLEARLY) for other in standings) for each in standings]
         return candidates[is_beaten.index(min(is_beaten))]
 
+    def _law(self, problem: Problem) -> VerifiedLaw | None:
+        return law if self.local_law and isinstance(law := problem.target.law(), VerifiedLaw) else None
+
     def _handovers(self, problem: Problem, answer: Answer, *, only_likeliest: bool = False) -> list[Answer]:
         """The ways to join the local law, narrowest first. A young network is rough, and likely to need a wide one."""
-        if not self.local_law or not isinstance(law := problem.target.law(), VerifiedLaw):
+        if (law := self._law(problem)) is None:
             return [answer]
         sizes = [max(law.safe_size, 1)] if only_likeliest else SIZES
         ways = [(law, size) for size in sizes]
@@ -148,12 +158,12 @@ class Neural(Solver):
     def _checkpoint(self, problem: Problem, attempt: int) -> Checkpoint:
         task, modelled = problem.task, problem.modelled
         options = {**dataclasses.asdict(self), "checkpoint_seconds": None, "attempts": None}
-        numbers = [attempt, problem.seed, problem.check.min_share, *dataclasses.astuple(problem.game)]
+        numbers = [attempt, problem.seed, problem.check.min_share, problem.penalty, *dataclasses.astuple(problem.game)]
 
         def samples() -> Iterator[Tensor]:
             x, u = task.state.scatter(2**16, modelled.device), modelled.sample_actions
             yield from (problem.check.starts.states, x, u, task.step_cost(x), task.step_action_cost(u))
-            yield from (task.in_goal(x), modelled.model(modelled.sample_states, u))
+            yield from (task.in_goal(x), task.is_forbidden(x), modelled.model(modelled.sample_states, u))
             yield from () if problem.init is None else problem.init.state_dict().values()
 
         place = None if problem.checkpoint is None else Checkpoints(problem.checkpoint, self.checkpoint_seconds)

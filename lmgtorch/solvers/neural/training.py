@@ -5,24 +5,33 @@ import copy
 import torch
 from jaxtyping import Float
 from torch import Tensor
+from torch.nn import functional
 
+from lmgtorch.baselines.bounded import BoundedBaseline
 from lmgtorch.control.controller import Controller
+from lmgtorch.networks.action_layout import ActionLayout
 from lmgtorch.networks.features import Features
 from lmgtorch.networks.perceptron import Perceptron
 from lmgtorch.networks.soap import Soap
-from lmgtorch.networks.truncated_normal import TruncatedNormal, tilt_with_mean
-from lmgtorch.policies.network import NetworkPolicy
+from lmgtorch.networks.truncated_normal import tilt_with_mean
+from lmgtorch.policies.network import NetworkPolicy, family_for
 from lmgtorch.solvers.local.target import VerifiedLaw
 from lmgtorch.solvers.neural.chain import Chain, Rollouts
+from lmgtorch.solvers.neural.imitation import Imitation
 from lmgtorch.solvers.neural.perturbations import Perturbations
 from lmgtorch.solvers.problem import Problem
+from lmgtorch.space import Choice
 from lmgtorch.values.network import NetworkValue
 
 _POLICY_WIDTH, _VALUE_WIDTH = 64, 96
 _VALUE_BATCHES, _VALUE_BATCH = 4, 512
 _TRACE = 0.95
-_FIRST_DEVIATION, _FIRST_ROOT = 0.25, 0.3
-_POLICY_RATE = 0.6  # of the rate for v, which must keep up with the policy
+_LONGEST_EPISODE = 250
+_SHORTER, _HOTTER, _CHEAPER = 4, 2, 10
+# No gradient shows the way to a goal or round an obstacle. A chain that diffuses finds it, and v then shows it.
+_HOTTER_WITH_REGIONS = 40
+_FIRST_ROOT = 0.3
+_POLICY_RATE = 1.0  # of the rate for v, which must keep up with the policy
 # At α = 1 the chain is the baseline itself, and shows nothing of the controller.
 _HIGHEST_ALPHA = 0.999
 
@@ -32,32 +41,45 @@ class Training:
 
     Args:
         horizon: The steps over which costs count, if the task has no discount.
+        law: The local law that will take over near the target, if any.
     """
 
-    def __init__(self, problem: Problem, horizon: int, seed: int) -> None:
+    def __init__(self, problem: Problem, horizon: int, law: VerifiedLaw | None, seed: int) -> None:
         self._problem, self._generator = problem, torch.Generator().manual_seed(seed)
         self.horizon, self.discount = horizon, problem.task.discount or 1 - 1 / horizon
-        self._value, self._policy = _first_parts(problem, min(horizon, 1 / (1 - self.discount)), self._generator)
+        episode = min(horizon, _LONGEST_EPISODE)
+        self._value, self._policy = _first_parts(problem, min(episode, 1 / (1 - self.discount)), self._generator)
         self.is_warm = _take_weights(problem.init, self._value, self._policy)
         self._lagging = copy.deepcopy(self._value.network)
         self.perturbations = Perturbations(problem)
-        self._chain = Chain(problem, self.perturbations, self._policy, horizon, self._generator)
-        self._value_optimiser = Soap(self._value.network.requires_grad_())
-        self._policy_optimiser = Soap(self._policy.network.requires_grad_())
+        self._chain = Chain(problem, self.perturbations, self._policy, episode, self._generator)
+        self._first_heat = _HOTTER_WITH_REGIONS if problem.task.goal or problem.task.forbidden else _HOTTER
+        self._imitation = law and Imitation(problem, law, self._policy, self._generator)
+        self._value_optimiser = Soap(self._value.network.requires_grad_().layers)
+        self._policy_optimiser = Soap(self._policy.network.requires_grad_().layers)
 
-    def step(self, rate: float, heat: float) -> float:
-        """Returns the RMS of the equation's residual along the rollouts."""
+    def step(self, rate: float, easing: float) -> float:
+        """Returns the RMS of the equation's residual along the rollouts.
+
+        Args:
+            easing: From 0 to 1. It shortens the horizon, which v learns sooner, and makes actions cheaper, so that doing
+                nothing is no optimum.
+        """
+        shorter = max(self.discount - (_SHORTER**easing - 1) * (1 - self.discount), min(self.discount, 0.95))
         with torch.enable_grad():
-            rollouts = self._chain.advance(heat)
+            rollouts = self._chain.advance(self._first_heat**easing, _CHEAPER**-easing)
             ahead = self._values_ahead(rollouts)
             # The gradient also passes through v at every step, which alone shows it a goal or a jump in the cost.
-            returns = self._returns(rollouts, ahead)
+            returns = self._returns(rollouts, ahead, shorter)
             total = returns[0] / self._value.scale
             # Dividing by the root lets cheap rollouts near the target count beside costly ones far from it.
-            self._policy_optimiser.descend((total / (total.detach().abs() + 1e-4).sqrt()).mean(), _POLICY_RATE * rate)
+            loss = (total / (total.detach().abs() + 1e-4).sqrt()).mean()
+            self._policy_optimiser.descend(
+                loss + (self._imitation.loss() if self._imitation else 0), _POLICY_RATE * rate
+            )
         rows, targets = rollouts.is_on_the_way[:-1], returns.detach()
         self._fit_value(rollouts.features[:-1].detach()[rows], targets[rows], rate)
-        residuals = (rollouts.costs[1:] + self.discount * ahead[1:] - ahead[:-1]).detach()
+        residuals = (rollouts.costs[1:] + shorter * ahead[1:] - ahead[:-1]).detach()
         return float((residuals.square().sum() / rows[1:].sum().clamp(min=1)).sqrt())
 
     def weights(self) -> Float[Tensor, " weights"]:
@@ -106,12 +128,12 @@ class Training:
         values = self._value.scale * self._lagging.forward(after)[..., 0].square()
         return (values - ~goes_on * values.detach()) * rollouts.is_on_the_way[:-1]
 
-    def _returns(self, rollouts: Rollouts, ahead: Tensor) -> Float[Tensor, "steps n"]:
+    def _returns(self, rollouts: Rollouts, ahead: Tensor, discount: float) -> Float[Tensor, "steps n"]:
         """TD(0.95) from each step: a mean of the estimates that follow the rollout for some steps and then take v."""
         steps = torch.arange(len(ahead), device=ahead.device)
         is_last = (steps == len(ahead) - 1)[:, None] | ~rollouts.is_on_the_way[1:]
-        from_value = self.discount * torch.where(is_last, 1, 1 - _TRACE) * ahead
-        return ((self.discount * _TRACE) ** (steps - steps[:, None])).triu() @ (rollouts.costs + from_value)
+        from_value = discount * torch.where(is_last, 1, 1 - _TRACE) * ahead
+        return ((discount * _TRACE) ** (steps - steps[:, None])).triu() @ (rollouts.costs + from_value)
 
     def _fit_value(self, features: Tensor, targets: Tensor, rate: float) -> None:
         network, roots = self._value.network, (targets / self._value.scale).clamp(min=0).sqrt()
@@ -127,18 +149,29 @@ class Training:
 def _first_parts(problem: Problem, steps: float, generator: torch.Generator) -> tuple[NetworkValue, NetworkPolicy]:
     """The policy starts at the action that holds the target."""
     task, rest, features = problem.task, problem.target.rest, _features(problem)
-    low, high, _ = task.action.bounds(features.centre)
-    holding = torch.zeros_like(low) if rest is None else (2 * rest.action - low - high) / (high - low)
-    outputs = TruncatedNormal(holding, torch.full_like(holding, _FIRST_DEVIATION)).to_outputs().float()
+    layout = ActionLayout(task.system, features.centre)
+    holding = features.centre.new_zeros(len(task.action)) if rest is None else layout.scaled(rest.action)
+    of_continuous = family_for(task).first_outputs(holding[layout.continuous])
+    outputs = functional.pad(of_continuous, (0, layout.output_sizes[1])).float()
     of_value, of_policy = (
         Perceptron.untrained([features.count, width, width, len(first)], first, generator)
         for width, first in ((_VALUE_WIDTH, outputs.new_full((1,), _FIRST_ROOT)), (_POLICY_WIDTH, outputs))
     )
-    # As on a grid, the mean of π⁰ is the action that holds the target.
-    tilt = holding.new_tensor([tilt_with_mean(mean) for mean in holding.tolist()])
     value = NetworkValue(features, of_value, problem.modelled.costs.typical * steps)
-    policy = NetworkPolicy(task.system, features, of_policy, min(problem.game.alpha, _HIGHEST_ALPHA), tilt)
-    return value, policy
+    alpha = min(problem.game.alpha, _HIGHEST_ALPHA)
+    return value, NetworkPolicy(task.system, features, of_policy, alpha, holding.new_tensor(_tilt(problem, holding)))
+
+
+def _tilt(problem: Problem, holding: Float[Tensor, " action"]) -> list[float]:
+    """As on a grid, the mean of π⁰ is the action that holds the target."""
+    task, rest = problem.task, problem.target.rest
+    if rest is None or not task.bounded:
+        return [0.0] * len(holding)
+    of_nodes = BoundedBaseline(task.system, nodes=2).tilt_toward(rest.action)
+    return [
+        tilt if isinstance(axis, Choice) else tilt_with_mean(mean)
+        for axis, tilt, mean in zip(task.action.axes, of_nodes, holding.tolist(), strict=True)
+    ]
 
 
 def _take_weights(init: Controller | None, value: NetworkValue, policy: NetworkPolicy) -> bool:
@@ -147,10 +180,13 @@ def _take_weights(init: Controller | None, value: NetworkValue, policy: NetworkP
     old_value, old_policy = earlier.get(NetworkValue), earlier.get(NetworkPolicy)
     if not (isinstance(old_value, NetworkValue) and isinstance(old_policy, NetworkPolicy)):
         return False
-    if (old_value.network.sizes, old_policy.network.sizes) != (value.network.sizes, policy.network.sizes):
+    if old_policy.system.action != policy.system.action:
         return False
-    value.network.load_state_dict(old_value.network.state_dict())
-    policy.network.load_state_dict(old_policy.network.state_dict())
+    for new, old in ((value.network, old_value.network), (policy.network, old_policy.network)):
+        # The local law's inputs come last, and one of the two models may have no law.
+        weights, inputs = old.state_dict(), new.sizes[0]
+        weights["matrices.0"] = functional.pad(weights["matrices.0"], (0, inputs - old.sizes[0]))
+        new.load_state_dict(weights)
     value.scale = old_value.scale
     return True
 

@@ -1,0 +1,75 @@
+"""The penalty for forbidden states, in a form that has a gradient."""
+
+import numpy as np
+import torch
+from jaxtyping import Float
+from scipy import ndimage
+from torch import Tensor
+
+from lmgtorch.basis.multilinear import Multilinear
+from lmgtorch.errors import SolveError
+from lmgtorch.solvers.problem import Problem
+from lmgtorch.space import Angle, Range, Space
+
+_MOST_AXES = 6
+_MOVES, _PIXELS, _SHARE = 2, 2, 0.02
+_NARROWEST = 0.25  # of the margin
+_WEIGHT = 0.01
+
+
+class Barrier:
+    """It rises smoothly over a margin outside the region, is the task's penalty at its edge, and grows on inside.
+
+    The margin is wider than a typical step, so that a rollout cannot leap over a thin wall without paying.
+    """
+
+    def __init__(self, problem: Problem) -> None:
+        task, modelled = problem.task, problem.modelled
+        region = task.forbidden_region(modelled.sample_states).map
+        if len(region.axes) > _MOST_AXES:
+            raise SolveError(
+                f"the forbidden states depend on {len(region.axes)} axes, and the neural solver can map at most "
+                f"{_MOST_AXES}; keep the others in bounds by a smooth cost"
+            )
+        self._region = region
+        self._is_own_axis = torch.tensor(
+            [axis in region.axes for axis in range(len(task.state))], device=modelled.device
+        )
+        low, high, _ = region.extent.bounds(modelled.sample_states)
+        self._axes, self._pixel = region.axes, (high - low) / low.new_tensor(region.clearance.shape)
+        margin = (_MOVES * modelled.typical_move[region.axes]).clamp(min=_SHARE) * (high - low)
+        sampling = (self._pixel / margin.maximum(_PIXELS * self._pixel)).tolist()
+        distances = _signed_distances(region.extent, region.clearance.numpy() == 0, sampling)
+        # A node for each pixel's lower corner.
+        corners = [
+            axis if isinstance(axis, Angle) else Range(axis.low, axis.high - pixel)
+            for axis, pixel in zip(region.extent.axes, self._pixel.tolist(), strict=True)
+        ]
+        self._basis = Multilinear(Space(**dict(zip(region.extent.names, corners, strict=True))), distances.shape)
+        self._distances = self._basis.fitter(modelled.device)(torch.from_numpy(distances).flatten().to(low))
+        if task.goal is None:  # the margin must not push the state off a target that lies within it
+            self._distances /= self._distance(problem.target.state[None]).clamp(_NARROWEST, 1)
+        self._penalty = _WEIGHT * problem.penalty * modelled.costs.typical
+
+    def __call__(self, x: Float[Tensor, "n state"]) -> Float[Tensor, " n"]:
+        depth = (1 - self._distance(x)).clamp(min=0)
+        return 2 * self._penalty * depth**3 / (1 + depth**2)
+
+    def blocked(self, x: Tensor, ahead: Float[Tensor, "n state"]) -> Float[Tensor, "n state"]:
+        """A move that touches the region makes no headway along the region's axes, but keeps its gradient."""
+        is_touched = self._region.is_touched(x.detach(), ahead.detach())
+        return ahead + (is_touched[:, None] & self._is_own_axis) * (x - ahead).detach()
+
+    def _distance(self, x: Tensor) -> Tensor:
+        return self._basis.value(self._distances, x[:, self._axes] - self._pixel / 2)
+
+
+def _signed_distances(extent: Space, is_inside: np.ndarray, sampling: list[float]) -> np.ndarray:
+    """From each pixel to the region's edge, in margins. They are negative inside."""
+    if not is_inside.any():
+        return np.ones(is_inside.shape)
+    # Half a turn is added at each end of an angle, so that distances go the short way round.
+    padding = [count // 2 * isinstance(axis, Angle) for axis, count in zip(extent.axes, is_inside.shape, strict=True)]
+    padded = np.pad(is_inside, [(each, each) for each in padding], mode="wrap")
+    outside, inside = (np.asarray(ndimage.distance_transform_edt(each, sampling)) for each in (~padded, padded))
+    return np.asarray(outside - inside)[tuple(slice(each, -each or None) for each in padding)]
