@@ -9,6 +9,7 @@ from problems import CARTPOLE, PENDULUM, WEAK_PENDULUM, pendulum_model, weak_pen
 
 import lmgtorch as lmg
 from lmgtorch.solvers.grid import tabled_backup
+from lmgtorch.solvers.solve import controller_for, prepare
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
 CHANGES = {
@@ -83,13 +84,43 @@ def test_the_local_law_is_the_same_on_the_gpu():
 
 
 @needs_gpu
-def test_a_neural_solve_on_the_gpu_takes_every_option(tmp_path):
-    task = dataclasses.replace(WEAK_PENDULUM, **CHANGES["exit"])
-    options = {"solver": "neural", "max_steps": 10, "attempts": 1, "min_share": 0, "device": "cuda"}
-    options |= {"vary": {"action_delay": 1, "sensor_noise": 0.01}, "checkpoint": tmp_path, "checkpoint_seconds": 0}
-    first, resumed = (lmg.solve(task, weak_pendulum_model, **options) for _ in range(2))
+@pytest.mark.parametrize(
+    "task",
+    [
+        PENDULUM,
+        dataclasses.replace(WEAK_PENDULUM, **CHANGES["exit"], forbidden=lambda x: x[..., 1] > 7),
+        dataclasses.replace(WEAK_PENDULUM, action=lmg.Space(torque=lmg.Choice(-2, 0, 2))),
+    ],
+)
+def test_a_neural_solve_on_the_gpu_takes_every_option(tmp_path, task):
+    vary, solver = (
+        {"action_delay": 1, "sensor_noise": 0.01, "push": 0.1},
+        lmg.solvers.Neural(max_steps=10, attempts=1, checkpoint_seconds=0),
+    )
+
+    def solved(**options):
+        problem, _ = prepare(task, weak_pendulum_model, 0.5, solver=solver, vary=vary, device="cuda", **options)
+        return controller_for(problem, solver, may_fail=lambda answer: True)
+
+    first, resumed = (solved(checkpoint=tmp_path) for _ in range(2))
     assert (first.diagnostics.steps, resumed.diagnostics.steps) == (10, 0)
-    assert lmg.solve(task, weak_pendulum_model, init=first.cpu(), **options).precision.is_cuda
+    x = task.state.scatter(50)
+    torch.testing.assert_close(resumed(x), first.cpu()(x))
+    assert solved(init=first).precision.is_cuda
+
+
+@needs_gpu
+def test_a_modules_plain_tensors_follow_it_to_the_gpu_and_back():
+    class Scaled(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.gain = torch.ones(1, 1, dtype=torch.float64)
+
+        def forward(self, x, u):
+            return weak_pendulum_model(x, u @ self.gain)
+
+    gpu, x = lmg.solve(WEAK_PENDULUM, Scaled(), device="cuda"), WEAK_PENDULUM.state.scatter(20)
+    torch.testing.assert_close(gpu(x), gpu.cpu()(x))
 
 
 @needs_gpu

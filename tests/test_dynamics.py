@@ -162,6 +162,16 @@ def test_an_unstable_plant_is_sampled_where_it_matters():
     assert 2.5 < data.state[:, 1].abs().max() <= 3
 
 
+def test_a_fit_that_builds_on_an_earlier_one_is_better_and_ignores_the_held_out_rows():
+    data, truth, model = observe(additive, 600), observe(additive, 500, seed=1), MLP(PLANE, steps=100)
+    held_out = torch.arange(600) % 7 == 0
+    data.next_state[held_out, 1] += 0.02
+    first = lmg.dynamics.fit(model, PLANE, data, held_out=held_out).model
+    second = lmg.dynamics.fit(MLP(PLANE, steps=100), PLANE, data, held_out=held_out, earlier=first)
+    assert rmse(second.model, truth).max() < rmse(first, truth).max()
+    assert second.held_out_error["y"] == pytest.approx(0.02, rel=0.15)
+
+
 def test_a_users_module_is_trained_as_a_copy():
     class Shift(torch.nn.Module):
         def __init__(self):

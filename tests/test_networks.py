@@ -9,7 +9,9 @@ from scipy import integrate, stats
 
 import lmgtorch as lmg
 from lmgtorch.game import Game
+from lmgtorch.networks.categorical import Categorical
 from lmgtorch.networks.features import Features
+from lmgtorch.networks.normal import Normal
 from lmgtorch.networks.perceptron import Perceptron
 from lmgtorch.networks.soap import Soap
 from lmgtorch.networks.truncated_normal import TruncatedNormal, tilt_with_mean
@@ -65,6 +67,34 @@ def test_every_output_of_a_network_gives_a_finite_chain_and_gradient(alpha, tilt
 def test_the_tilt_gives_the_baseline_its_mean(mean):
     u = torch.linspace(-1, 1, 200_001, dtype=torch.float64)
     assert float((tilt_with_mean(mean) * u).softmax(0) @ u) == pytest.approx(mean, abs=2e-5)
+
+
+@pytest.mark.parametrize("alpha", [0, 0.75, 0.99])
+def test_a_normal_chain_is_eq_9_and_has_its_divergence(alpha):
+    game, u = Game(alpha, 0.3), torch.linspace(-10, 10, 20_001, dtype=torch.float64)
+    baseline = (-0.5 * u**2).log_softmax(0)
+    outcomes = game.temperature * (0.5 * ((u - 1.5) / 0.4) ** 2 - 0.5 * u**2)
+    shares, chain = (
+        game.joint_tilt(outcomes, baseline),
+        Normal(u.new_tensor([1.5]), u.new_tensor([0.4])).softened(alpha, u),
+    )
+    assert float(chain.mean()) == pytest.approx(float(shares @ u))
+    assert float(chain.divergence(u)) == pytest.approx(float(torch.xlogy(shares, shares).sum() - shares @ baseline))
+
+
+def test_the_gradient_of_a_sampled_choice_is_exact_on_average_for_a_quadratic_cost():
+    logits = torch.tensor([0.3, -1.0, 0.8], dtype=torch.float64, requires_grad=True)
+    values, levels = logits.new_tensor([-2, 0.5, 3]), (torch.arange(100_000)[:, None] + 0.5) / 100_000
+    weights = Categorical(logits.log_softmax(0).expand(len(levels), -1)).sample(levels)
+    assert set(weights.flatten().tolist()) == {0, 1}
+    sampled, expected = (weights @ values - 1).square().mean(), logits.softmax(0) @ (values - 1).square()
+    torch.testing.assert_close(*(torch.autograd.grad(each, logits) for each in (sampled, expected)), atol=1e-3, rtol=0)
+
+
+def test_the_local_laws_features_have_no_seam():
+    space, centre = lmg.Space(angle=lmg.Angle(), speed=lmg.Range(-1, 1)), torch.zeros(2, dtype=torch.float64)
+    features = Features(space, centre, torch.ones(1, 2).double(), torch.eye(2).double())
+    torch.testing.assert_close(*features(centre.new_tensor([[math.pi - 1e-9, 0.5], [1e-9 - math.pi, 0.5]])))
 
 
 def test_the_features_have_no_seam_and_ignore_whole_turns():

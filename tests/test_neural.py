@@ -9,7 +9,7 @@ import onnxruntime
 import pytest
 import torch
 from commands import ROOT, assert_succeeded, read_json, train
-from problems import HEATER, WEAK_PENDULUM, closed_loop, heater_model, weak_pendulum_model
+from problems import HEATER, WEAK_PENDULUM, LinearQuadratic, closed_loop, heater_model, weak_pendulum_model
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from test_export import Compiled, far_and_near, needs_compiler
 
@@ -17,6 +17,7 @@ import lmgtorch as lmg
 from lmgtorch.solvers.modelled_task import ModelledTask
 from lmgtorch.solvers.neural import schedule
 from lmgtorch.solvers.neural.gradients import require_model_gradient
+from lmgtorch.solvers.neural.limits import Limits
 from lmgtorch.solvers.neural.schedule import Schedule, Standing
 
 SLIDER = lmg.Task(
@@ -49,6 +50,71 @@ def test_v_and_the_controller_agree_with_the_grids(alpha, tolerance):
     torch.testing.assert_close(network.value(x) - 30, grid.value(x) - 30, atol=0.1, rtol=0.03)
     torch.testing.assert_close(network(x), grid(x), atol=tolerance, rtol=0)
     torch.testing.assert_close(network.disturbance(x), grid.disturbance(x), atol=tolerance, rtol=0)
+
+
+def test_gaussian_actions_give_the_riccati_solution():
+    tank = LinearQuadratic([[0.85]], [[1]], [[1.0]], [0.5], 0.1, [3], 0.1, discount=0.9)
+    network, x = lmg.solve(tank.task, tank.model, 0.5, solver="neural", max_steps=100), torch.tensor([[-1.5], [1.0]])
+    ((p,),), of_noise = tank.riccati(0.5)
+    torch.testing.assert_close(network.value(x), 0.5 * p * x[:, 0] ** 2 + of_noise / 0.1, atol=0.05, rtol=0.05)
+    # Eq. 8 minimises λ·dt·u²/(2σ²) + γ·v(x′).
+    torch.testing.assert_close(network(x), -0.9 * p * 0.1 * 0.85 * x / (0.04 + 0.9 * p * 0.01), atol=0, rtol=0.1)
+
+
+@needs_compiler
+def test_a_choice_beside_a_range_agrees_with_the_grid_and_is_stored_and_exported(tmp_path):
+    def model(x, u):  # it has no gradient with respect to the gear, and no meaning between two gears
+        return slider_model(x, x.new_tensor([0.3, 2])[u[:, :1].long()] * u[:, 1:])
+
+    action, x = lmg.Space(gear=lmg.Choice(0, 1), u=lmg.Range(-1, 1)), torch.tensor([[-1.6], [-0.1], [0.1], [1.6]])
+    task = dataclasses.replace(SLIDER, action=action, action_cost=lambda u: 0.2 * u[..., 0] + 0.2 * u[..., 1] ** 2)
+    grid = lmg.solve(task, model, 0.5, temperature=0.02, action_nodes=101, resolution=201)
+    network = lmg.solve(task, model, 0.5, temperature=0.02, max_steps=120, **BRIEF)
+    assert network(x)[:, 0].tolist() == grid(x)[:, 0].tolist() == [1, 0, 0, 1]
+    torch.testing.assert_close(network.value(x) - 30, grid.value(x) - 30, atol=0.1, rtol=0.03)
+    network.save(tmp_path / "controller")
+    assert torch.equal(lmg.load(tmp_path / "controller", model=model)(x), network(x))
+    lmg.export_c(network, tmp_path, task, lmg.plants.StandIn(task, model, x), lmg.Trial(steps=20, episodes=2))
+    compiled = Compiled(tmp_path, task)
+    np.testing.assert_allclose([compiled.action(row)[1] for row in x.tolist()], network(x), atol=1e-4)
+
+
+def test_the_network_goes_round_a_forbidden_region():
+    plane = lmg.Space(x=lmg.Range(-2, 2), y=lmg.Range(-2, 2))
+    task = lmg.Task(
+        state=plane,
+        action=lmg.Space(dx=lmg.Range(-1, 1), dy=lmg.Range(-1, 1)),
+        dt=0.1,
+        cost=lambda x: (x[..., 0] - 1.2) ** 2 + x[..., 1] ** 2,
+        forbidden=lambda x: x.norm(dim=-1) < 0.5,
+    )
+    network = lmg.solve(task, lambda x, u: x + 0.1 * u, solver="neural", starts=[[-1.5, 0.1]], max_steps=120)
+    path = closed_loop(network, lambda x, u: x + 0.1 * u, [-1.5, 0.1], 80)
+    assert path.norm(dim=-1).min() > 0.5
+    assert path[-1].tolist() == pytest.approx([1.2, 0], abs=1e-3)
+
+
+def test_the_end_of_a_range_is_no_brake_unless_the_model_is_unsound_past_it():
+    def held_at(model):
+        return float(Limits(ModelledTask(SLIDER, model, torch.device("cpu"))).held(torch.tensor([[-2.5]])))
+
+    assert held_at(slider_model) == -2.5
+    assert held_at(lambda x, u: slider_model(x, u) + 0.01 * (x + 2).sqrt()) == -2
+
+
+def test_rounds_end_once_the_plant_agrees_and_hand_their_network_on():
+    plant, brief = lmg.plants.StandIn(SLIDER, slider_model, [[-1.5], [1.0]]), lmg.solvers.Neural(max_steps=10)
+    learned = lmg.learn(SLIDER, plant, lmg.dynamics.Linear(SLIDER), 500, rounds=5, solver=brief)
+    assert (learned.rounds, len(learned.data), learned.explorer.diagnostics.solver) == (2, 200, "neural")
+    noisy = lmg.plants.StandIn(SLIDER, slider_model, [[-1.5], [1.0]], state_noise={"x": 0.05})
+    assert lmg.learn(SLIDER, noisy, lmg.dynamics.Linear(SLIDER), 300, rounds=3, solver=brief).rounds == 3
+
+
+def test_alpha_is_chosen_among_networks_that_train_against_the_set():
+    task = dataclasses.replace(SLIDER, action=lmg.Space(u=lmg.Range(-1, 1)), action_cost=None)
+    options = {"alphas": [0, 0.9], "vary": {"actuator_gain": 5}, "max_steps": 40, "local_law": False, **BRIEF}
+    controller = lmg.choose_alpha(task, lambda x, u: x + u, trial=lmg.Trial(steps=20, episodes=5), **options).controller
+    assert 0.1 < (controller([-0.3])[0] - controller([0.3])[0]) / 0.6 < 0.8
 
 
 def test_the_way_to_a_goal_costs_about_what_it_does_on_the_grid():
@@ -190,8 +256,7 @@ def test_nan_that_only_a_rollout_meets_is_named():
 @pytest.mark.parametrize(
     ("changes", "options", "message"),
     [
-        ({"action": lmg.Space(heat=lmg.Choice(0, 1))}, {"solver": "neural"}, "every action to be a range"),
-        ({"forbidden": lambda x: x[..., 0] > 30}, {"solver": "neural"}, "no forbidden states"),
+        ({"action": lmg.Space(heat=lmg.Choice(*range(200)))}, {"solver": "neural"}, "at most 128, not 200"),
         ({"discount": 0.9}, {"solver": "neural", "horizon": 50}, "horizon does not apply"),
         ({}, {"solver": "neural", "max_steps": 0}, "max_steps must be a whole number"),
         ({}, {"solver": "newton", "vary": {"actuator_gain": 2}}, "vary needs the neural solver"),

@@ -5,6 +5,7 @@ import torch
 from scipy.spatial.transform import Rotation
 
 import lmgtorch as lmg
+from lmgtorch.plants.imperfect import Imperfect
 
 TINY = 1e-7
 
@@ -36,6 +37,17 @@ def test_the_double_pendulum_obeys_lagranges_equations(kind, joint):
 
     expected = lagrange(energy, x, u * torch.eye(2)[joint] - x.new_tensor([0.03, 0.07]) * x[2:])
     torch.testing.assert_close(rates(plant, x, u), torch.cat([x[2:], expected]), atol=1e-3, rtol=1e-4)
+
+
+def test_pushes_move_the_rates_once_in_a_hundred_steps():
+    state = lmg.Space(x=lmg.Range(-1, 1), speed=lmg.Range(-5, 5, rate_of="x"))
+    task = lmg.Task(state=state, action=lmg.Space(u=lmg.Range(-1, 1)), dt=1, cost=lambda x: x[..., 0] ** 2)
+    plant = Imperfect(lmg.plants.StandIn(task, lambda x, u: x, [[0, 0]]), task).varied({"push": 0.1})
+    plant.reset(200_000, 0)
+    x, speed = plant.step(torch.zeros(200_000, 1), torch.ones(200_000, dtype=torch.bool)).state.T
+    assert not x.any()
+    assert float((speed != 0).double().mean()) == pytest.approx(0.01, rel=0.1)
+    assert float(speed[speed != 0].std()) == pytest.approx(1, rel=0.1)
 
 
 def test_the_double_cart_pole_obeys_lagranges_equations():

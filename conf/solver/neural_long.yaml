@@ -3,5 +3,6 @@ defaults:
   - neural
   - _self_
 
-max_steps: 2200
+max_steps: 2400
+horizon: 300
 stop_early: false

@@ -17,14 +17,15 @@ task:
   dt: 0.02
   cost:
     - {name: links, weight: {shoulder: 1, elbow: 1}, target: {shoulder: 3.141592653589793}}
-    - {name: quadratic, weight: {shoulder_rate: 0.005, elbow_rate: 0.005}}
-  action_cost: {name: quadratic, weight: {torque: 0.08}}
+    - {name: quadratic, weight: {shoulder_rate: 0.006, elbow_rate: 0.006}}
+  action_cost: {name: quadratic, weight: {torque: 0.12}}
   plant:
     name: acrobot
   plausible:  # the neural solver trains against these
     actuator_gain: [0.8, 1.25]
     action_delay: [1]
     sensor_noise: [0.004]
+    push: [0.1]
     m2: [0.5, 0.75]
     r2: [0.21, 0.29]
     inertia1: [0.025, 0.039]

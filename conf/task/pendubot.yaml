@@ -16,15 +16,18 @@ task:
     torque: [-6, 6]
   dt: 0.02
   cost:
-    - {name: links, weight: {shoulder: 1, elbow: 1}, target: {shoulder: 3.141592653589793}}
-    - {name: quadratic, weight: {shoulder_rate: 0.005, elbow_rate: 0.005}}
-  action_cost: {name: quadratic, weight: {torque: 0.12}}
+    - {name: links, weight: {shoulder: 0.5, elbow: 0.5}, target: {shoulder: 3.141592653589793}}
+    - {name: quadratic, weight: {shoulder_rate: 0.01, elbow_rate: 0.01}}
+    # Without this, a slow swing-up that first lifts only the upper arm costs about as little as a quick one.
+    - {name: gaussian_well, rate: 150, width: {shoulder: 1.2, elbow: 1.2}, target: {shoulder: 3.141592653589793}}
+  action_cost: {name: quadratic, weight: {torque: 0.25}}
   plant:
     name: pendubot
   plausible:  # the neural solver trains against these
     actuator_gain: [0.8, 1.25]
     action_delay: [1]
     sensor_noise: [0.004]
+    push: [0.2]
     m2: [0.5, 0.75]
     r2: [0.21, 0.29]
     inertia1: [0.025, 0.039]

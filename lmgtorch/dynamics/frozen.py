@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable
-from typing import TypeGuard
+from typing import Self, TypeGuard, cast
 
 import torch
 from jaxtyping import Float
@@ -28,6 +28,7 @@ class FrozenModel(nn.Module):
             raise InputError(f"the model must be a torch module or a function (x, u) -> next x, not {model!r}")
         if isinstance(model, nn.Module):
             model = copy_of(model).to(device).eval()
+            _convert_plain_tensors(model, lambda tensor: tensor.to(device))
             for parameter in model.parameters():  # a traced module has no `requires_grad_` of its own
                 parameter.detach_()
         self.inner, self.state = model, system.state
@@ -46,6 +47,11 @@ class FrozenModel(nn.Module):
             return inner.advance(x, u)
         return torch.as_tensor(inner(self.state.wrap(x).to(dtype, copy=True), u.to(dtype, copy=True))).to(x)
 
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        """Behind `to`, `cpu` and `float`, which by themselves reach only parameters and buffers."""
+        _convert_plain_tensors(self, fn)
+        return cast(Self, super()._apply(fn, recurse))
+
     def try_each(self, x: Float[Tensor, "n state"], u: Float[Tensor, "k action"]) -> Float[Tensor, "n k state"]:
         inner = self.inner
         if not (_is_built_in(inner) and x.dtype == self.precision.dtype):
@@ -59,6 +65,11 @@ class FrozenModel(nn.Module):
 def _is_built_in(model: Model) -> TypeGuard[LearnedModel]:
     """Such a model is periodic, and leaves its inputs alone."""
     return getattr(type(model), "forward", None) is LearnedModel.forward
+
+
+def _convert_plain_tensors(module: nn.Module, convert: Callable[[Tensor], Tensor]) -> None:
+    for part in module.modules():
+        vars(part).update({name: convert(each) for name, each in vars(part).items() if isinstance(each, Tensor)})
 
 
 def copy_of(module: nn.Module) -> nn.Module:

@@ -3,6 +3,7 @@
 Each range gives its error over half its width, and each angle gives its sine and cosine. The region in which a plant
 can be balanced may be tiny against the ranges, so a task with a local law gets further inputs that magnify it: the
 law's action, tanh(K·e)/(1 + ρ/1000), and the nearness 2/√(1 + ρ/10), where ρ = |e·F|² is 1 on that region's boundary.
+Both fade out as any angle's error nears half a turn, where e jumps.
 """
 
 from typing import Any
@@ -50,11 +51,16 @@ class Features(nn.Module, Part):
     def forward(self, x: Float[Tensor, "n state"]) -> Float[Tensor, "n feature"]:
         projected = self.space.wrap(x - self.centre).to(self.projection.dtype) @ self.projection
         ranges, angles, actions, whitened = projected.split(self.block_sizes, dim=-1)
-        parts = [ranges, angles.sin(), angles.cos()]
+        parts = [ranges, angles.sin(), cosines := angles.cos()]
         if self.block_sizes[2]:
             level = (whitened * whitened).sum(-1, keepdim=True)
-            parts.append(actions.tanh() * self.ACTION_FADES_AT / (level + self.ACTION_FADES_AT))
-            parts.append((level + self.NEARNESS_FADES_AT).rsqrt() * (2 * self.NEARNESS_FADES_AT**0.5))
+            action = actions.tanh() * self.ACTION_FADES_AT / (level + self.ACTION_FADES_AT)
+            of_law = torch.cat(
+                [action, (level + self.NEARNESS_FADES_AT).rsqrt() * (2 * self.NEARNESS_FADES_AT**0.5)], -1
+            )
+            parts.append(
+                of_law * (cosines.min(-1, keepdim=True).values + 1).clamp(max=1) if self.block_sizes[1] else of_law
+            )
         return torch.cat(parts, dim=-1)
 
     def arguments(self) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""What can go wrong between a controller and any plant: a weak or strong actuator, a delay, noise, pushes, an adversary."""
+"""What can go wrong between a controller and any plant: its actuator's gain, a delay, noise, pushes, an adversary."""
 
 from collections import deque
 from collections.abc import Mapping

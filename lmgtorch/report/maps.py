@@ -20,6 +20,7 @@ from lmgtorch.task import Task
 
 _PIXELS = 141
 _MOST_DOTS = 4000
+_MOST_AXES_CROSSED = 4
 
 
 def value_and_policy(task: Task, controller: Controller, trajectory: Trajectory) -> list[Picture]:
@@ -69,7 +70,7 @@ def tiles(task: Task, controller: Controller, trajectory: Trajectory) -> dict[st
 
 
 def data_and_visits(space: Space, data: Transitions, visited: Tensor) -> Picture:
-    """Where the data lie against where the controller goes, for each pair of axes."""
+    """Where the data lie against where the controller goes, for pairs of axes."""
     rows, visits = (space.wrap(states[:: len(states) // _MOST_DOTS + 1]) for states in (data.state, visited))
     far = far_from_data(space, visits, data)
     groups = {
@@ -77,7 +78,7 @@ def data_and_visits(space: Space, data: Transitions, visited: Tensor) -> Picture
         "controller": (visits[~far], "tab:blue"),
         "controller, far from data": (visits[far], "tab:red"),
     }
-    pairs = list(itertools.combinations(range(len(space)), 2))[:6]
+    pairs = _pairs_of_axes(len(space))
     figure, made = panels(max(len(pairs), 1), width=5.5 if len(pairs) < 2 else 3.7, height=3.7)
     for label, (states, colour) in groups.items():
         if len(states) and not pairs:
@@ -102,6 +103,13 @@ def data_and_visits(space: Space, data: Transitions, visited: Tensor) -> Picture
         + " Dashes mark the ranges." * bool(pairs)
     )
     return picture("data/coverage", caption, figure)
+
+
+def _pairs_of_axes(count: int) -> list[tuple[int, int]]:
+    """All pairs of a few axes. Of many, each appears once, and a position is beside its rate if the rates come last."""
+    if count <= _MOST_AXES_CROSSED:
+        return list(itertools.combinations(range(count), 2))
+    return [(first, first + count // 2) for first in range((count + 1) // 2)]
 
 
 def _lines(space: Space) -> list[np.ndarray]:

@@ -1,4 +1,4 @@
-"""The penalty for forbidden states, in a form that has a gradient."""
+"""Forbidden states, in a form that a gradient can feel."""
 
 import numpy as np
 import torch
@@ -14,13 +14,13 @@ from lmgtorch.space import Angle, Range, Space
 _MOST_AXES = 6
 _MOVES, _PIXELS, _SHARE = 2, 2, 0.02
 _NARROWEST = 0.25  # of the margin
-_WEIGHT = 0.01
+_WEIGHT = 0.01  # of the penalty. More would drown v, and a rollout that is blocked gains nothing by touching
 
 
 class Barrier:
-    """It rises smoothly over a margin outside the region, is the task's penalty at its edge, and grows on inside.
+    """A cost that rises smoothly over a margin outside the region, and a stop for the moves that touch it.
 
-    The margin is wider than a typical step, so that a rollout cannot leap over a thin wall without paying.
+    The margin is wider than a typical step, so that a rollout feels it before it is stopped.
     """
 
     def __init__(self, problem: Problem) -> None:

@@ -20,13 +20,16 @@ from lmgtorch.policies.network import NetworkPolicy
 from lmgtorch.solvers.local.target import VerifiedLaw
 from lmgtorch.solvers.neural.barrier import Barrier
 from lmgtorch.solvers.neural.gradients import differentiable
+from lmgtorch.solvers.neural.limits import Limits
 from lmgtorch.solvers.neural.perturbations import Perturbations
 from lmgtorch.solvers.neural.restarts import restart_states
 from lmgtorch.solvers.problem import Problem
 
 ROLLOUTS, STEPS = 256, 16
-_LEAVING_COST = 1.0  # in median one-step costs, for a typical step past the end of a range
 _CLIP_EVERY, _LARGEST_GRADIENT = 4, 5  # steps, and medians
+_HOTTER, _CHEAPER = 2, 10
+# No gradient shows the way to a goal or round an obstacle. A chain that diffuses finds it, and v then shows it.
+_HOTTER_WITH_REGIONS = 40
 _TAIL = 1e-4
 _ARRIVED = 0.25  # a squared distance, which is 1 on the boundary of the local law's region
 
@@ -43,7 +46,7 @@ class Rollouts(NamedTuple):
 class Chain:
     """A batch of rollouts that goes on from one call to the next.
 
-    Each restarts when it arrives or leaves the ranges, and otherwise after `episode_steps` on average.
+    Each restarts when it arrives or is outside the ranges between two calls, and otherwise after `episode_steps` on average.
     """
 
     def __init__(
@@ -61,16 +64,14 @@ class Chain:
         self._action_cost = task.action_cost and differentiable(
             "the action cost", task.action_cost, modelled.sample_actions
         )
-        low, high, periodic = task.state.bounds(x)
-        self._lowest, self._highest = low.masked_fill(periodic, -torch.inf), high.masked_fill(periodic, torch.inf)
-        moves = modelled.typical_move.masked_fill(modelled.typical_move == 0, 1) * (high - low)
-        self._price_of_leaving = _LEAVING_COST * modelled.costs.typical / moves
+        self._first_heat = _HOTTER_WITH_REGIONS if task.goal or task.forbidden else _HOTTER
+        self._limits = Limits(modelled)
         self._barrier = None if task.forbidden is None else Barrier(problem)
         self._restarts, self._perturbations = restart_states(problem, generator), perturbations
         self.states, self.settings, self.recent_commands = self._new_episodes()
 
-    def advance(self, heat: float, effort: float) -> Rollouts:
-        """`heat` multiplies the temperature, and `effort` the action cost."""
+    def advance(self, easing: float) -> Rollouts:
+        """`easing` makes the chain more random, and actions and the barrier cheaper, so that rest is no optimum."""
         policy, perturbations, generator, x = self._policy, self._perturbations, self._generator, self.states
         model, layout = perturbations.draw_model(generator), policy.layout
         shape = (STEPS, ROLLOUTS, len(layout.continuous) + bool(layout.choices))
@@ -83,8 +84,7 @@ class Chain:
             commands[-1].register_hook(_without_nan)
             ahead = self._next_states(model, x, perturbations.delayed(commands, self.settings))
             reached.append(perturbations.pushed(ahead, self.settings, generator))
-            # As on a grid, the model is never asked about a state outside the ranges.
-            ahead = reached[-1].clamp(self._lowest, self._highest)
+            ahead = self._limits.held(reached[-1])
             x = ahead if self._barrier is None else self._barrier.blocked(x, ahead)
             if x.requires_grad:
                 x.register_hook(_without_nan if step % _CLIP_EVERY else self._clipped)
@@ -93,16 +93,16 @@ class Chain:
 
         path, actions, unconfined = torch.stack(states), torch.stack(commands), torch.stack(reached)
         _require_finite("the model", unconfined.sum(-1), path)
-        costs = self._step_costs(path, actions[-STEPS:], effort) + heat * self._softness * self._divergences(chains)
+        costs = self._step_costs(path, actions[-STEPS:], _CHEAPER**-easing)
+        costs = costs + self._first_heat**easing * self._softness * self._divergences(chains)
         _require_finite("the cost", costs, path)
-        # A grid lets the end of a range stop the state for free. A gradient would find that, and count on it.
-        leaving = (unconfined - unconfined.clamp(self._lowest, self._highest)).abs() @ self._price_of_leaving
+        costs = costs + self._limits.cost(path[:-1], unconfined)
         if self._barrier is not None:
-            costs = costs + effort * self._barrier(path[1:].flatten(0, 1)).view_as(costs)
+            costs = costs + _CHEAPER**-easing * self._barrier(path[1:].flatten(0, 1)).view_as(costs)
         arrivals = self._task.arrives(path[:-1].detach(), path[1:].detach())
         is_on_the_way = torch.cat([torch.zeros_like(arrivals[:1]), arrivals]).cumsum(0) == 0
-        self._go_on(x.detach(), actions[STEPS:].detach(), ~is_on_the_way[-1] | (leaving[-1] > 0))
-        return Rollouts(torch.stack(features), (costs + leaving).float() * is_on_the_way[:-1], is_on_the_way)
+        self._go_on(x.detach(), actions[STEPS:].detach(), ~is_on_the_way[-1] | self._limits.is_past(reached[-1]))
+        return Rollouts(torch.stack(features), costs.float() * is_on_the_way[:-1], is_on_the_way)
 
     def _command(self, continuous: TruncatedNormal | Normal, choices: Categorical | None, draw: Tensor) -> Tensor:
         layout = self._policy.layout
@@ -151,7 +151,7 @@ class Chain:
     def _new_episodes(self) -> tuple[Tensor, Tensor, Tensor]:
         rows = torch.randint(len(self._restarts), (ROLLOUTS,), generator=self._generator)
         states, settings = (
-            self._restarts[rows.to(self._lowest.device)],
+            self._restarts[rows.to(self._restarts.device)],
             self._perturbations.draw_settings(ROLLOUTS, self._generator),
         )
         return states, settings, self._policy.layout.command_for(self._perturbations.idle_actions(ROLLOUTS))

@@ -13,7 +13,7 @@ from lmgtorch.solvers.problem import Problem
 
 _SAMPLES, _BATCH = 4096, 64
 _REACH = 1.4  # of the region
-_IMITATE = 0.3
+_WEIGHT = 0.3  # against the rollouts' loss, for an error of half an action's range
 
 
 class Imitation:
@@ -30,4 +30,4 @@ class Imitation:
     def loss(self) -> Tensor:
         rows = torch.randint(_SAMPLES, (_BATCH,), generator=self._generator).to(self._actions.device)
         own = self._policy.family.from_outputs(self._policy.network.forward(self._features[rows])).mean()
-        return _IMITATE * (own - self._actions[rows]).square().mean()
+        return _WEIGHT * (own - self._actions[rows]).square().mean()

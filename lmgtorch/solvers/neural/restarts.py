@@ -10,9 +10,9 @@ from lmgtorch.solvers.problem import Problem
 
 _COUNT = 2**14
 # From the check's starts, from anywhere, near the target or the goal, and around the local law's region.
-_SHARES = (0.5, 0.15, 0.15, 0.2)
-_JITTER = 0.01  # of the ranges, so that a controller for a few starts also works beside them
-_WIDE = 0.3
+_SHARES = (0.45, 0.2, 0.15, 0.2)
+# Of the ranges. A controller for a few starts must also work beside them, where v may show a better way.
+_JITTER, _WIDEST_JITTER = 0.02, 0.3
 _NEAREST = 0.01  # of the ranges
 _REGION_SIZES = (0.5, 30.0)
 
@@ -38,9 +38,9 @@ def restart_states(problem: Problem, generator: torch.Generator) -> Float[Tensor
     data = model.data_states if isinstance(model, LearnedModel) else centre[:0]
     aims = centre[None] if task.goal is None else task.goal_region(centre).points
     parts = [
-        around_some(starts.states[starts.is_main], given, log_uniform(given, 2 * _JITTER, _WIDE)),
+        around_some(starts.states[starts.is_main], given, log_uniform(given, _JITTER, _WIDEST_JITTER)),
         # Far from its data, a learned model would teach the policy what is not so.
-        around_some(data, anywhere, 2 * _JITTER) if len(data) else (low + high) / 2 + offsets(anywhere),
+        around_some(data, anywhere, _JITTER) if len(data) else (low + high) / 2 + offsets(anywhere),
         around_some(aims, near, log_uniform(near, _NEAREST, 1)),
     ]
     if isinstance(law := problem.target.law(), VerifiedLaw):

@@ -45,7 +45,8 @@ class Neural(Solver):
 
     Args:
         max_steps: The most steps of one attempt. A step improves both networks once.
-        stop_early: Whether an attempt ends sooner, once its policy no longer improves in the check.
+        stop_early: Whether an attempt ends sooner, once its policy no longer improves in the check. One that
+            starts from the networks of `init` always does.
         attempts: The most attempts, each from new random weights and with twice the horizon of the last.
         horizon: Without a discount, the steps over which costs count. The default suits the plant's time scale.
         local_law: Whether the local law takes over near the target, in a task that has one.
@@ -130,7 +131,7 @@ class Neural(Solver):
             if not any(earlier.beats(standing, _CLEARLY) for earlier in schedule.standings):
                 best = weights
             schedule.standings.append(standing)
-            if self.stop_early:
+            if self.stop_early or training.is_warm:
                 schedule.end_search_if_stalled()
             if schedule.has_relapsed:
                 training.go_back_to(best)

@@ -27,11 +27,8 @@ _POLICY_WIDTH, _VALUE_WIDTH = 64, 96
 _VALUE_BATCHES, _VALUE_BATCH = 4, 512
 _TRACE = 0.95
 _LONGEST_EPISODE = 250
-_SHORTER, _HOTTER, _CHEAPER = 4, 2, 10
-# No gradient shows the way to a goal or round an obstacle. A chain that diffuses finds it, and v then shows it.
-_HOTTER_WITH_REGIONS = 40
+_SHORTER, _SHORTEST_DISCOUNT = 4, 0.95
 _FIRST_ROOT = 0.3
-_POLICY_RATE = 1.0  # of the rate for v, which must keep up with the policy
 # At α = 1 the chain is the baseline itself, and shows nothing of the controller.
 _HIGHEST_ALPHA = 0.999
 
@@ -53,30 +50,24 @@ class Training:
         self._lagging = copy.deepcopy(self._value.network)
         self.perturbations = Perturbations(problem)
         self._chain = Chain(problem, self.perturbations, self._policy, episode, self._generator)
-        self._first_heat = _HOTTER_WITH_REGIONS if problem.task.goal or problem.task.forbidden else _HOTTER
         self._imitation = law and Imitation(problem, law, self._policy, self._generator)
         self._value_optimiser = Soap(self._value.network.requires_grad_().layers)
         self._policy_optimiser = Soap(self._policy.network.requires_grad_().layers)
 
     def step(self, rate: float, easing: float) -> float:
-        """Returns the RMS of the equation's residual along the rollouts.
-
-        Args:
-            easing: From 0 to 1. It shortens the horizon, which v learns sooner, and makes actions cheaper, so that doing
-                nothing is no optimum.
-        """
-        shorter = max(self.discount - (_SHORTER**easing - 1) * (1 - self.discount), min(self.discount, 0.95))
+        """Returns the RMS of the equation's residual along the rollouts. `easing` shortens the horizon."""
+        shorter = max(
+            self.discount - (_SHORTER**easing - 1) * (1 - self.discount), min(self.discount, _SHORTEST_DISCOUNT)
+        )
         with torch.enable_grad():
-            rollouts = self._chain.advance(self._first_heat**easing, _CHEAPER**-easing)
+            rollouts = self._chain.advance(easing)
             ahead = self._values_ahead(rollouts)
             # The gradient also passes through v at every step, which alone shows it a goal or a jump in the cost.
             returns = self._returns(rollouts, ahead, shorter)
             total = returns[0] / self._value.scale
             # Dividing by the root lets cheap rollouts near the target count beside costly ones far from it.
             loss = (total / (total.detach().abs() + 1e-4).sqrt()).mean()
-            self._policy_optimiser.descend(
-                loss + (self._imitation.loss() if self._imitation else 0), _POLICY_RATE * rate
-            )
+            self._policy_optimiser.descend(loss + (self._imitation.loss() if self._imitation else 0), rate)
         rows, targets = rollouts.is_on_the_way[:-1], returns.detach()
         self._fit_value(rollouts.features[:-1].detach()[rows], targets[rows], rate)
         residuals = (rollouts.costs[1:] + shorter * ahead[1:] - ahead[:-1]).detach()
