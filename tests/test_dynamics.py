@@ -162,14 +162,21 @@ def test_an_unstable_plant_is_sampled_where_it_matters():
     assert 2.5 < data.state[:, 1].abs().max() <= 3
 
 
-def test_a_fit_that_builds_on_an_earlier_one_is_better_and_ignores_the_held_out_rows():
-    data, truth, model = observe(additive, 600), observe(additive, 500, seed=1), MLP(PLANE, steps=100)
-    held_out = torch.arange(600) % 7 == 0
-    data.next_state[held_out, 1] += 0.02
-    first = lmg.dynamics.fit(model, PLANE, data, held_out=held_out).model
-    second = lmg.dynamics.fit(MLP(PLANE, steps=100), PLANE, data, held_out=held_out, earlier=first)
-    assert rmse(second.model, truth).max() < rmse(first, truth).max()
-    assert second.held_out_error["y"] == pytest.approx(0.02, rel=0.15)
+def test_a_fit_starts_from_an_earlier_one_and_holds_out_the_given_rows():
+    data, model, held_out, losses = observe(additive, 600), MLP(PLANE, steps=200), torch.arange(600) % 7 == 0, []
+    data.next_state[held_out, 1] += 0.01
+    first = lmg.dynamics.fit(model, PLANE, data, held_out=held_out, callback=losses.append).model
+    fresh, losses = losses[0].training_loss, []
+    lmg.dynamics.fit(model, PLANE, data, held_out=held_out, earlier=first, callback=losses.append)
+    assert losses[0].training_loss < fresh / 100
+    offset = (data.next_state - first(data.state, data.action).detach())[held_out, 1].median()
+    assert float(offset) == pytest.approx(0.01, rel=0.3)
+
+
+def test_the_held_out_blocks_are_not_the_same_part_of_every_episode():
+    by_episode = observe(additive, 1000).random_blocks(0.2, seed=0).view(10, 100)
+    assert int(by_episode.sum()) == 200
+    assert not by_episode.all(0).any()
 
 
 def test_a_users_module_is_trained_as_a_copy():

@@ -1,6 +1,7 @@
 import dataclasses
 import math
 import re
+import shutil
 import signal
 import subprocess
 import sys
@@ -30,6 +31,8 @@ HORIZONS = {
     "discounted": {"discount": 0.95},
     "exit": {"goal": lambda x: x[..., 0].abs() < 0.4, "discount": 0.99},
 }
+
+needs_cpp_compiler = pytest.mark.skipif(not shutil.which("c++"), reason="no C++ compiler")
 
 
 def carts_model(x, u):
@@ -93,8 +96,8 @@ def test_states_with_no_way_back_do_not_stop_value_iteration(changes):
     assert controller.value([1, 0, 2, 0]) > 100 * controller.value([-0.5, 0, 0, 0])
 
 
-@pytest.mark.filterwarnings("ignore:The solver's kernel cannot be compiled")  # on a machine with no compiler
-@pytest.mark.parametrize("compiled", [False, True])
+@pytest.mark.filterwarnings("error:The solver's kernel cannot be compiled")
+@pytest.mark.parametrize("compiled", [False, pytest.param(True, marks=needs_cpp_compiler)])
 def test_the_fused_kernel_gives_what_the_matrix_does(monkeypatch, compiled):
     stored = lmg.solve(CARTS, carts_model, resolution=9)
     monkeypatch.setattr(tabled_backup, "MOST_STORED_ENTRIES", 0)

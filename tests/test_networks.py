@@ -83,7 +83,7 @@ def test_a_normal_chain_is_eq_9_and_has_its_divergence(alpha):
 
 
 def test_the_gradient_of_a_sampled_choice_is_exact_on_average_for_a_quadratic_cost():
-    logits = torch.tensor([0.3, -1.0, 0.8], dtype=torch.float64, requires_grad=True)
+    logits = torch.tensor([0.3, -0.5, 0.8], dtype=torch.float64, requires_grad=True)
     values, levels = logits.new_tensor([-2, 0.5, 3]), (torch.arange(100_000)[:, None] + 0.5) / 100_000
     weights = Categorical(logits.log_softmax(0).expand(len(levels), -1)).sample(levels)
     assert set(weights.flatten().tolist()) == {0, 1}

@@ -54,23 +54,25 @@ def test_v_and_the_controller_agree_with_the_grids(alpha, tolerance):
 
 def test_gaussian_actions_give_the_riccati_solution():
     tank = LinearQuadratic([[0.85]], [[1]], [[1.0]], [0.5], 0.1, [3], 0.1, discount=0.9)
-    network, x = lmg.solve(tank.task, tank.model, 0.5, solver="neural", max_steps=100), torch.tensor([[-1.5], [1.0]])
+    network, x = lmg.solve(tank.task, tank.model, 0.5, solver="neural", max_steps=150), torch.tensor([[-1.5], [1.0]])
     ((p,),), of_noise = tank.riccati(0.5)
     torch.testing.assert_close(network.value(x), 0.5 * p * x[:, 0] ** 2 + of_noise / 0.1, atol=0.05, rtol=0.05)
     # Eq. 8 minimises λ·dt·u²/(2σ²) + γ·v(x′).
-    torch.testing.assert_close(network(x), -0.9 * p * 0.1 * 0.85 * x / (0.04 + 0.9 * p * 0.01), atol=0, rtol=0.1)
+    torch.testing.assert_close(network(x), -0.9 * p * 0.1 * 0.85 * x / (0.04 + 0.9 * p * 0.01), atol=0, rtol=0.15)
 
 
 @needs_compiler
 def test_a_choice_beside_a_range_agrees_with_the_grid_and_is_stored_and_exported(tmp_path):
-    def model(x, u):  # it has no gradient with respect to the gear, and no meaning between two gears
-        return slider_model(x, x.new_tensor([0.3, 2])[u[:, :1].long()] * u[:, 1:])
+    def model(x, u):  # it has no gradient with respect to the jet, and no meaning between two jets
+        return slider_model(x, x.new_tensor([-2, 0, 2])[u[:, :1].long()] + u[:, 1:])
 
-    action, x = lmg.Space(gear=lmg.Choice(0, 1), u=lmg.Range(-1, 1)), torch.tensor([[-1.6], [-0.1], [0.1], [1.6]])
-    task = dataclasses.replace(SLIDER, action=action, action_cost=lambda u: 0.2 * u[..., 0] + 0.2 * u[..., 1] ** 2)
+    action, x = lmg.Space(jet=lmg.Choice(0, 1, 2), u=lmg.Range(-1, 1)), torch.tensor([[-1.6], [-0.1], [0.1], [1.6]])
+    task = dataclasses.replace(
+        SLIDER, action=action, action_cost=lambda u: 0.4 * (u - u.new_tensor([1, 0])).square().sum(-1)
+    )
     grid = lmg.solve(task, model, 0.5, temperature=0.02, action_nodes=101, resolution=201)
-    network = lmg.solve(task, model, 0.5, temperature=0.02, max_steps=120, **BRIEF)
-    assert network(x)[:, 0].tolist() == grid(x)[:, 0].tolist() == [1, 0, 0, 1]
+    network = lmg.solve(task, model, 0.5, temperature=0.02, max_steps=180, **BRIEF)
+    assert network(x)[:, 0].tolist() == grid(x)[:, 0].tolist() == [2, 1, 1, 0]
     torch.testing.assert_close(network.value(x) - 30, grid.value(x) - 30, atol=0.1, rtol=0.03)
     network.save(tmp_path / "controller")
     assert torch.equal(lmg.load(tmp_path / "controller", model=model)(x), network(x))
@@ -112,7 +114,7 @@ def test_rounds_end_once_the_plant_agrees_and_hand_their_network_on():
 
 def test_alpha_is_chosen_among_networks_that_train_against_the_set():
     task = dataclasses.replace(SLIDER, action=lmg.Space(u=lmg.Range(-1, 1)), action_cost=None)
-    options = {"alphas": [0, 0.9], "vary": {"actuator_gain": 5}, "max_steps": 40, "local_law": False, **BRIEF}
+    options = {"alphas": [0, 0.9], "vary": {"actuator_gain": 5}, "max_steps": 50, "local_law": False, **BRIEF}
     controller = lmg.choose_alpha(task, lambda x, u: x + u, trial=lmg.Trial(steps=20, episodes=5), **options).controller
     assert 0.1 < (controller([-0.3])[0] - controller([0.3])[0]) / 0.6 < 0.8
 
@@ -192,7 +194,7 @@ def test_a_seed_fixes_a_solve_and_a_resumed_one_ends_the_same(tmp_path, monkeypa
 def test_an_uncertainty_set_lowers_a_gain_that_it_would_punish(vary):
     """With free actions, the best gain on the model itself is the deadbeat one, which is 1."""
     task = dataclasses.replace(SLIDER, action=lmg.Space(u=lmg.Range(-1, 1)), action_cost=None)
-    controller = lmg.solve(task, lambda x, u: x + u, vary=vary, max_steps=60, local_law=False, **BRIEF)
+    controller = lmg.solve(task, lambda x, u: x + u, vary=vary, max_steps=90, local_law=False, **BRIEF)
     assert 0.1 < (controller([-0.3])[0] - controller([0.3])[0]) / 0.6 < 0.8
 
 

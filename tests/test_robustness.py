@@ -80,7 +80,7 @@ def test_a_plants_own_parameter_keeps_its_name(controller):
 @pytest.mark.parametrize(
     ("vary", "message"),
     [
-        ({"gian": 2}, "it has keep, parts, actuator_gain, action_delay, sensor_noise, adversary"),
+        ({"gian": 2}, "it has keep, parts, actuator_gain, action_delay, sensor_noise, push, adversary"),
         ({"action_delay": 0.5}, "whole number"),
         ({"sensor_noise": -1}, "negative"),
     ],

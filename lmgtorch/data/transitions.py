@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 from numpy.typing import ArrayLike
 from torch import Tensor
 
@@ -62,15 +62,25 @@ class Transitions:
         state, action, next_state = (torch.cat([getattr(part, name) for part in parts]) for name in _TABLES)
         return cls(state, action, next_state, torch.cat(episodes))
 
+    @property
+    def first_rows(self) -> Int[Tensor, " episodes"]:
+        lengths: Tensor = self.episode.unique_consecutive(return_counts=True)[1]
+        return lengths.cumsum(0) - lengths
+
     def typical_starts(self) -> Float[Tensor, "n state"]:
         """At most about a hundred of the states at which episodes began, or of all states if the episodes are few."""
-        lengths = self.episode.unique_consecutive(return_counts=True)[1]
-        x = self.state[lengths.cumsum(0) - lengths] if len(lengths) >= _FEWEST_EPISODES else self.state
+        x = self.state[rows] if len(rows := self.first_rows) >= _FEWEST_EPISODES else self.state
         return x[:: len(x) // _ENOUGH_STARTS + 1].clone()
 
     def folds(self) -> Int[Tensor, " n"]:
         """Each row's fold for validation. Folds are made of blocks, since neighbouring rows resemble each other."""
         return torch.arange(len(self)) * (FOLDS * _BLOCKS_PER_FOLD) // max(len(self), FOLDS * _BLOCKS_PER_FOLD) % FOLDS
+
+    def random_blocks(self, share: float, seed: int) -> Bool[Tensor, " n"]:
+        """Marks this share of the blocks. Unlike a fold, they cannot be the same part of every episode."""
+        count = min(len(self), FOLDS * _BLOCKS_PER_FOLD)
+        is_marked = torch.randperm(count, generator=torch.Generator().manual_seed(seed)) < round(share * count)
+        return is_marked[torch.arange(len(self)) * count // len(self)]
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a NumPy .npz whose arrays are named as the constructor's arguments."""

@@ -48,7 +48,7 @@ def fit(
     if it takes them. Otherwise its parameters are trained as `descent` says.
 
     Args:
-        held_out: The rows on which the error is measured. The default is one fold of five.
+        held_out: The rows on which the error is measured. The default is a fifth of them.
         earlier: A fit of `model` that has not seen those rows. Gradient descent starts from its weights.
     """
     if not can_learn(model):
@@ -57,9 +57,12 @@ def fit(
     has_own_fit = hasattr(model, "fit") and not isinstance(model, LearnedModel)
     model, report = copy_of(model if earlier is None or has_own_fit else earlier).cpu(), callback or (lambda step: None)
     if isinstance(model, LearnedModel):
-        if earlier is None:
-            model.forget(seed)
-        model.fit_further(data, held_out, seed=seed, callback=report)
+        if type(model).fit is not LearnedModel.fit:
+            model.fit(data, seed=seed, callback=report)
+        else:
+            if earlier is None:
+                model.forget(seed)
+            model.fit_further(data, held_out, seed=seed, callback=report)
         return Fitted(model, model.held_out_error, int(model.rows_used))
 
     data, held_out = learnable_part(task, data), held_out_rows(task, data, held_out)

@@ -50,7 +50,7 @@ class FrozenModel(nn.Module):
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         """Behind `to`, `cpu` and `float`, which by themselves reach only parameters and buffers."""
         _convert_plain_tensors(self, fn)
-        return cast(Self, super()._apply(fn, recurse))
+        return cast(Self, super()._apply(fn, recurse))  # type: ignore[no-untyped-call]
 
     def try_each(self, x: Float[Tensor, "n state"], u: Float[Tensor, "k action"]) -> Float[Tensor, "n k state"]:
         inner = self.inner

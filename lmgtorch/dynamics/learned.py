@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from lmgtorch import seeds
 from lmgtorch.data.collect import RELEVANT_MARGIN
-from lmgtorch.data.transitions import Transitions
+from lmgtorch.data.transitions import FOLDS, Transitions
 from lmgtorch.errors import InputError
 from lmgtorch.task import System
 
@@ -207,9 +207,9 @@ def learnable_part(system: System, data: Transitions) -> Transitions:
 
 
 def held_out_rows(system: System, data: Transitions, marked: Bool[Tensor, " n"] | None) -> Bool[Tensor, " near"]:
-    """Among the rows of `learnable_part`: the marked ones, or else one fold."""
+    """Among the rows of `learnable_part`: the marked ones, or else a fifth."""
     is_near = system.state.contains(data.state, RELEVANT_MARGIN)
-    return data[is_near].folds() == 0 if marked is None else marked[is_near]
+    return data[is_near].random_blocks(1 / FOLDS, seed=0) if marked is None else marked[is_near]
 
 
 def _outliers(errors: Float[Tensor, "n state"]) -> Bool[Tensor, " n"]:

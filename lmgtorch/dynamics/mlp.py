@@ -94,7 +94,7 @@ class MLP(LearnedModel):
 
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)
-            is_fresh = not self.network[-1].weight.any()
+            is_fresh = not any(each.any() for each in self.network[-1].parameters())
             descent = (
                 self.descent if is_fresh else dataclasses.replace(self.descent, steps=(self.descent.steps + 1) // 2)
             )

@@ -123,5 +123,4 @@ def _rates(
         return LinearRates(change, policy)
     if isinstance(policy, TablePolicy):
         return TabledRates(change, system, policy.table)
-    centre = policy.features.centre
-    return NetworkRates(change, system, torch.cat([centre, policy.forward(centre[None])[0]]))
+    return NetworkRates(change, policy)

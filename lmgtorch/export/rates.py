@@ -16,6 +16,7 @@ from lmgtorch.networks.features import Features
 from lmgtorch.networks.perceptron import Perceptron
 from lmgtorch.networks.soap import regress
 from lmgtorch.policies.local_law import LocalLaw
+from lmgtorch.policies.network import NetworkPolicy
 from lmgtorch.space import Angle, Range, Space
 from lmgtorch.task import System
 
@@ -72,12 +73,14 @@ class TabledRates:
 
 
 class NetworkRates:
-    """A network that is fitted to the model, at every distance from a centre where it must be most accurate."""
+    """A network that is fitted to the model, at every distance from the target, where it must be most accurate."""
 
     name = "network_rates"
 
-    def __init__(self, rate_change: RateChange, system: System, centre: Float[Tensor, " state+action"]) -> None:
-        space, generator = _joint_space(system), torch.Generator().manual_seed(0)
+    def __init__(self, rate_change: RateChange, policy: NetworkPolicy) -> None:
+        system, state, generator = policy.system, policy.features.centre, torch.Generator().manual_seed(0)
+        space = _joint_space(system, policy.forward(system.state.scatter(_BATCH)).abs().amax(0).tolist())
+        centre = torch.cat([state, policy.forward(state[None])[0]])
         self.features = Features(space, centre)
         reach = (2 * torch.rand(_SAMPLES, 1, generator=generator, dtype=centre.dtype)).square().clamp(max=1)
         inputs = centre + reach * space.wrap(space.scatter(_SAMPLES) - centre)

@@ -49,8 +49,8 @@ class ActionLayout(nn.Module):
         return [2 * len(self.continuous), len(self.combinations) * bool(self.choices)]
 
     def scaled(self, u: Float[Tensor, "*batch action"]) -> Float[Tensor, "*batch action"]:
-        centre, unit = u.new_tensor(self._all_scales).T
-        return (u - centre) / unit
+        scales = u.new_tensor(self._all_scales)
+        return (u - scales[:, 0]) / scales[:, 1]
 
     def unscaled(self, continuous: Float[Tensor, "*batch continuous"]) -> Float[Tensor, "*batch continuous"]:
         return torch.addcmul(self.centre, self.unit, continuous)

@@ -6,6 +6,8 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
+_RARE = 0.3  # of an even share
+
 
 class Categorical(NamedTuple):
     log_shares: Float[Tensor, "*batch k"]
@@ -21,7 +23,11 @@ class Categorical(NamedTuple):
         chosen = torch.zeros_like(shares).scatter_(-1, index, 1.0)
         weighted = shares * logits
         linear = weighted - chosen * weighted.sum(-1, keepdim=True) + logits.gather(-1, index) * (chosen - shares)
-        return chosen + (linear - linear.detach()) / 2
+        # That gradient fades with a combination's share, so a rare one that would do better gets a lift of its own.
+        if (lifted := logits.clone()).requires_grad:
+            lifted.register_hook(lambda gradient: gradient.clamp(max=0))
+        lift = (_RARE / shares.shape[-1] - shares).clamp(min=0) * (lifted - lifted.detach())
+        return chosen + (linear - linear.detach()) / 2 + lift - chosen * lift.sum(-1, keepdim=True)
 
     def divergence(self, baseline: "Categorical") -> Float[Tensor, "*batch"]:
         return (self.log_shares.exp() * (self.log_shares - baseline.log_shares)).sum(-1)

@@ -11,14 +11,15 @@ from jaxtyping import Float
 from torch import Tensor
 
 _MOMENTUM, _SQUARES, _COVARIANCE = 0.9, 0.99, 0.97
-_STEPS_A_BASIS, _WARM_UP = 20, 10
+_STEPS_A_BASIS = 20
 
 Layers = Sequence[tuple[Tensor, Tensor]]
 """Each layer's matrix and bias."""
 
 
 class Soap:
-    def __init__(self, layers: Layers) -> None:
+    def __init__(self, layers: Layers, warm_up_steps: int = 10) -> None:
+        self._warm_up_steps = warm_up_steps
         self._layers, self._steps = [_Layer(*layer) for layer in layers], torch.tensor(0)
         self._weights = [each for layer in layers for each in layer]
 
@@ -29,7 +30,7 @@ class Soap:
     def descend(self, loss: Tensor, rate: float) -> None:
         gradients = torch.autograd.grad(loss, self._weights)
         steps = int(self._steps.add_(1))
-        unbiased = rate * min(steps / _WARM_UP, 1) * (1 - _SQUARES**steps) ** 0.5 / (1 - _MOMENTUM**steps)
+        unbiased = rate * min(steps / self._warm_up_steps, 1) * (1 - _SQUARES**steps) ** 0.5 / (1 - _MOMENTUM**steps)
         with torch.no_grad():
             for layer, of_matrix, of_bias in zip(self._layers, gradients[::2], gradients[1::2], strict=True):
                 gradient = torch.cat([of_matrix, of_bias[:, None]], dim=1).nan_to_num_(0, 0, 0)

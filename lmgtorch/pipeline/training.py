@@ -74,10 +74,10 @@ class _Training:
         task, plant = self.setup.task, self.setup.plant
         believed = uncertainty.before_fitting(task, self.modelling.unfitted)
         variations_of(Imperfect(plant or believed, task, lambda x: x), combinations(self.vary))
-        may_train_against_it = self.solver.for_uncertainty(task) is not None
-        if may_train_against_it and self.auto.vary is None and plant is not None:
+        trainer = self.solver.for_uncertainty(task)
+        if trainer is not None and self.auto.vary is None and plant is not None:
             self.uncertainty, self.left_out = uncertainty.that_apply(task, self.uncertainty, believed, plant)
-        if self.alpha is None or may_train_against_it:
+        if self.alpha is None or trainer is self.solver:
             uncertainty.declared(task, believed, self.uncertainty or {})
 
     def solve(

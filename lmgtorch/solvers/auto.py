@@ -35,7 +35,7 @@ class Auto(GridOptions, Solver):
 
     Args:
         basis: The grid's basis. Naming one rules out the local law alone and the network.
-        quick: Use a coarser grid than the default or a brief network, and no remedies, as when exploring for data.
+        quick: Use a coarser grid than the default and try neither remedies nor the network, as when exploring for data.
     """
 
     basis: str | None = None
@@ -47,7 +47,11 @@ class Auto(GridOptions, Solver):
 
     def for_uncertainty(self, task: Task) -> Solver | None:
         for_a_grid = (self.basis, self.resolution, self.lookahead, self.action_nodes)
-        return self._neural if all(option is None for option in for_a_grid) else None
+        return self._neural.for_uncertainty(task) if all(option is None for option in for_a_grid) else None
+
+    def for_exploring(self, task: Task) -> Solver | None:
+        network = self.for_uncertainty(task) if len(task.state) > _USEFUL_GRID_AXES and self.local_law else None
+        return network and network.for_exploring(task)
 
     def solve(self, problem: Problem) -> Answer:
         axes = len(problem.task.state)
@@ -84,16 +88,14 @@ class Auto(GridOptions, Solver):
 
     @property
     def _neural(self) -> Neural:
-        neural = Neural(local_law=self.local_law, checkpoint_seconds=self.checkpoint_seconds)
-        return neural.for_exploring() if self.quick else neural
+        return Neural(local_law=self.local_law, checkpoint_seconds=self.checkpoint_seconds)
 
     def _may_use_network(self, problem: Problem) -> bool:
         target, law = problem.target, problem.target.law()
         # Minutes of training cannot mend a target that the actions are too weak for, or cannot reach.
         is_too_weak = isinstance(law, SolveError) and target.remark is not None
         can_be_held = not (is_too_weak or isinstance(law, UnstabilisableError))
-        is_worth_the_time = not self.quick or len(problem.task.state) > _USEFUL_GRID_AXES
-        return self.local_law and is_worth_the_time and can_be_held and self.for_uncertainty(problem.task) is not None
+        return self.local_law and not self.quick and can_be_held and self.for_uncertainty(problem.task) is not None
 
     def _network_attempt(self, problem: Problem) -> Attempt | None:
         return Attempt.of(problem, self._neural) if self._may_use_network(problem) else None

@@ -19,7 +19,7 @@ class Solver(ABC):
         """The form of this solver that is sure to train against `problem.uncertainty`, if it has one."""
         return None
 
-    def for_exploring(self) -> "Solver | None":
+    def for_exploring(self, task: Task) -> "Solver | None":
         """A brief form of this solver for the rounds of learning, if it has one."""
         return None
 

@@ -10,17 +10,16 @@ from torch import nn
 from lmgtorch import checks, seeds
 from lmgtorch.control.controller import Controller
 from lmgtorch.data.collect import collect
-from lmgtorch.data.transitions import Transitions
+from lmgtorch.data.transitions import FOLDS, Transitions
 from lmgtorch.dynamics import Descent, FitStep, fit
 from lmgtorch.errors import InputError, SolveError
 from lmgtorch.plants import Plant
-from lmgtorch.plants.base import checked_reset
 from lmgtorch.solvers import Auto, Solver
 from lmgtorch.solvers.check.verdict import MIN_SHARE
 from lmgtorch.solvers.solve import controller_for, prepare, solver_of
 from lmgtorch.task import Task
+from lmgtorch.tuning import uncertainty
 
-_STARTS = 100
 _AGREEMENT = 0.002  # of the ranges
 
 
@@ -64,10 +63,10 @@ def learn(
     steps, rounds = checks.whole("data.steps", steps, least=1), checks.whole("data.rounds", rounds, least=1)
     if rounds > steps:
         raise InputError(f"too little data: {steps} steps cannot be shared among {rounds} rounds")
-    quick = solver_of(solver, {}).for_exploring() or Auto(quick=True)
+    quick = solver_of(solver, {}).for_exploring(task) or Auto(quick=True)
     parts: list[Transitions] = []
-    controller = network = earlier = starts = None
-    random_rounds = 0
+    controller = network = earlier = None
+    random_rounds, held_out = 0, torch.zeros(0, dtype=torch.bool)
     while True:
         number = len(parts) + 1
         share = steps * number // rounds - sum(map(len, parts))
@@ -86,12 +85,11 @@ def learn(
         data, random_rounds = Transitions.join(parts), random_rounds + (controller is None)
         report = None if callback is None else partial(callback, number)
         # A row that is held out once stays so, since each fit builds on the last.
-        held_out = torch.cat([part.folds() == 0 for part in parts])
+        held_out = torch.cat([held_out, parts[-1].random_blocks(1 / FOLDS, seeds.stream(round_seed, "held out"))])
         fitted = fit(model, task, data, descent=descent, seed=seed, callback=report, held_out=held_out, earlier=earlier)
         if number == rounds or (network is not None and network is controller and _plant_agrees(network, parts[-1])):
             return Learned(*fitted, data, random_rounds, network, number)
-        if starts is None:  # resetting a plant takes no step of it
-            starts = task.state.confine(checked_reset(plant, task, _STARTS, seeds.stream(seed, "starts")))
+        starts = uncertainty.more_like(task.state, task.state.confine(data.state[data.first_rows]))
         options: dict[str, Any] = {"temperature": temperature, "starts": starts, "seed": round_seed, "init": network}
         try:  # this controller need not work from every start, and a network that fails goes on learning
             problem, _ = prepare(task, earlier := fitted.model, alpha, solver=quick, min_share=0, **options)
@@ -105,9 +103,8 @@ def learn(
 @torch.no_grad()
 def _plant_agrees(controller: Controller, episodes: Transitions) -> bool:
     """Whether it works on its model, and there repeats these episodes from their starts and under their noise."""
-    space, lengths = controller.state, episodes.episode.unique_consecutive(return_counts=True)[1]
-    first_rows, noise = lengths.cumsum(0) - lengths, episodes.action - controller(episodes.state)
-    x = episodes.state[first_rows]
+    space, first_rows, noise = controller.state, episodes.first_rows, episodes.action - controller(episodes.state)
+    x, lengths = episodes.state[first_rows], first_rows.diff(append=torch.tensor([len(episodes)]))
     low, high, _ = space.bounds(x)
     for step in range(int(lengths.max())):
         goes_on = step < lengths

@@ -29,7 +29,6 @@ from lmgtorch.task import Task
 
 _DEFAULT_UNCERTAINTY = {GAIN: [0.67, 1.5], DELAY: [1.0], NOISE: [0.001]}
 _DEFAULT_FACTORS = (0.8, 1.25)
-_BLOCKS = 50
 _MOST_ROWS_FOR_NOISE = 20_000
 _ENOUGH_STARTS = 100
 _DEVIATIONS_PER_MEDIAN = 1.4826  # of a normal distribution
@@ -71,9 +70,11 @@ def that_apply(
     task: Task, uncertainty: UncertaintySet | None, believed: Plant, plant: Plant
 ) -> tuple[UncertaintySet | None, list[str]]:
     """A task's set without the parameters that only the plant's own equations have, and the names of those."""
+    if uncertainty is None:
+        return None, []
     lacking, changes = plant.parameters().keys() - Imperfect(believed, task).parameters(), alone_or_crossed(uncertainty)
     kept = [{name: value for name, value in each.items() if name not in lacking} for each in changes]
-    return [each for each in kept if each] or None, sorted(lacking & {name for each in changes for name in each})
+    return [each for each in kept if each], sorted(lacking & {name for each in changes for name in each})
 
 
 def refitted(task: Task, model: nn.Module, data: Transitions, descent: Descent | None, seed: int) -> Model:
@@ -82,9 +83,7 @@ def refitted(task: Task, model: nn.Module, data: Transitions, descent: Descent |
     Such fits scatter about the full one as much as it does about the truth. Drawing with replacement would too,
     but would put copies of a row on both sides of the fit's own validation.
     """
-    generator = torch.Generator().manual_seed(seeds.stream(seed, "resampling"))
-    kept = torch.randperm(_BLOCKS, generator=generator) < _BLOCKS // 2
-    half = data[kept[torch.arange(len(data)) * _BLOCKS // len(data)]]
+    half = data[data.random_blocks(0.5, seeds.stream(seed, "resampling"))]
     return fit(model, task, half, descent=descent, seed=seed).model
 
 
@@ -102,13 +101,13 @@ def _starts(task: Task, data: Transitions | None) -> Float[Tensor, "n state"]:
         x = torch.where(periodic, x, (x + (low + high) / 2) / 2)
     else:
         x = data.typical_starts()
-        x = x if len(x) >= _ENOUGH_STARTS // 2 else _more_like(task.state, x)
+        x = x if len(x) >= _ENOUGH_STARTS // 2 else more_like(task.state, x)
     allowed = x[~task.in_goal(x) & ~task.is_forbidden(x)]
     return allowed if len(allowed) else x
 
 
-def _more_like(space: Space, starts: Float[Tensor, "n state"]) -> Float[Tensor, "more state"]:
+def more_like(space: Space, starts: Float[Tensor, "n state"]) -> Float[Tensor, "more state"]:
     """Draws from a kernel density, with Silverman's width. On a few starts, luck would choose α."""
-    width = 1.06 * len(starts) ** -0.2 * space.wrap(starts - starts[0]).std(0)
+    width = 1.06 * len(starts) ** -0.2 * space.wrap(starts - starts[0]).std(0, correction=int(len(starts) > 1))
     noise = torch.randn(_ENOUGH_STARTS, len(space), generator=torch.Generator().manual_seed(0), dtype=starts.dtype)
     return space.confine(starts[torch.arange(_ENOUGH_STARTS) % len(starts)] + width * noise)

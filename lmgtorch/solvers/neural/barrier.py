@@ -31,7 +31,7 @@ class Barrier:
                 f"the forbidden states depend on {len(region.axes)} axes, and the neural solver can map at most "
                 f"{_MOST_AXES}; keep the others in bounds by a smooth cost"
             )
-        self._region = region
+        self._task = task
         self._is_own_axis = torch.tensor(
             [axis in region.axes for axis in range(len(task.state))], device=modelled.device
         )
@@ -57,7 +57,7 @@ class Barrier:
 
     def blocked(self, x: Tensor, ahead: Float[Tensor, "n state"]) -> Float[Tensor, "n state"]:
         """A move that touches the region makes no headway along the region's axes, but keeps its gradient."""
-        is_touched = self._region.is_touched(x.detach(), ahead.detach())
+        is_touched = self._task.trespasses(x.detach(), ahead.detach())
         return ahead + (is_touched[:, None] & self._is_own_axis) * (x - ahead).detach()
 
     def _distance(self, x: Tensor) -> Tensor:

@@ -29,7 +29,7 @@ ROLLOUTS, STEPS = 256, 16
 _CLIP_EVERY, _LARGEST_GRADIENT = 4, 5  # steps, and medians
 _HOTTER, _CHEAPER = 2, 10
 # No gradient shows the way to a goal or round an obstacle. A chain that diffuses finds it, and v then shows it.
-_HOTTER_WITH_REGIONS = 40
+_HOTTER_TO_SEARCH = 40
 _TAIL = 1e-4
 _ARRIVED = 0.25  # a squared distance, which is 1 on the boundary of the local law's region
 
@@ -46,7 +46,8 @@ class Rollouts(NamedTuple):
 class Chain:
     """A batch of rollouts that goes on from one call to the next.
 
-    Each restarts when it arrives or is outside the ranges between two calls, and otherwise after `episode_steps` on average.
+    Between two calls, each restarts if it has arrived or is outside the ranges, and otherwise after `episode_steps` on
+    average.
     """
 
     def __init__(
@@ -64,7 +65,7 @@ class Chain:
         self._action_cost = task.action_cost and differentiable(
             "the action cost", task.action_cost, modelled.sample_actions
         )
-        self._first_heat = _HOTTER_WITH_REGIONS if task.goal or task.forbidden else _HOTTER
+        self._first_heat = _HOTTER_TO_SEARCH if task.goal or task.forbidden else _HOTTER
         self._limits = Limits(modelled)
         self._barrier = None if task.forbidden is None else Barrier(problem)
         self._restarts, self._perturbations = restart_states(problem, generator), perturbations

@@ -9,7 +9,8 @@ _PATIENCE, _WORTHWHILE = 200, 0.1
 _PATIENCE_WHILE_FAILING, _WORTHWHILE_WHILE_FAILING = 800, 0.05
 _FEWEST_SETTLING_STEPS = 200
 _EASED_STEPS = 400
-_FAR_WORSE, _ROUGH_SHARE = 0.3, 0.3
+_FAR_WORSE = 0.3
+_ROUGH_SHARE = 0.3
 
 
 class Standing(NamedTuple):
@@ -24,7 +25,7 @@ class Standing(NamedTuple):
         if self.passes != other.passes:
             return self.passes
         # A policy that only just misses the target has a low share, and may yet be the best one to go on from.
-        if abs(self.share - other.share) > (margin if self.passes else max(margin, _ROUGH_SHARE)):
+        if abs(self.share - other.share) > (margin if self.passes else _ROUGH_SHARE):
             return self.share > other.share
         return self.cost < other.cost - margin * abs(other.cost)
 
@@ -55,7 +56,16 @@ class Schedule:
     @property
     def easing(self) -> float:
         """Falls from 1 to 0 over the first steps, during which the problem is made easier."""
-        return max(1 - self.step / max(min(_EASED_STEPS, self.settles_from * 2 // 3), 1), 0)
+        return max(1 - self.step / self._eased_steps, 0)
+
+    @property
+    def _eased_steps(self) -> int:
+        return max(min(_EASED_STEPS, self.end // 3), 1)
+
+    def is_best(self, standing: Standing, margin: float) -> bool:
+        """Whether no earlier policy is better by this margin. One for an easier problem yields to any that passes."""
+        first = (self._eased_steps - 1) // CHECK_EVERY if standing.passes and not self.easing else 0
+        return not any(earlier.beats(standing, margin) for earlier in self.standings[first:])
 
     @property
     def has_relapsed(self) -> bool:

@@ -31,8 +31,9 @@ _LONGER_TO_A_GOAL = 10  # or never arriving could cost less than the effort to a
 _EXPLORING_STEPS = 200
 _MOST_COMBINATIONS = 128
 _GENTLER = (10, 100)
-# A later policy has settled further, so it is kept unless an earlier one did clearly better.
-_CLEARLY = 0.005
+# A later policy has settled further, so it is kept unless an earlier one did clearly better. The check's cost leaves
+# out the price that the temperature puts on control, so at a high one it favours too high a gain.
+_CLEARLY, _CLEARLY_AT_ANY_TEMPERATURE = 0.005, 0.2
 _ADVICE = (
     "The neural solver found no better policy: try more max_steps or attempts, a longer horizon, a lower action cost "
     "or temperature, or a longer dt"
@@ -46,7 +47,7 @@ class Neural(Solver):
     Args:
         max_steps: The most steps of one attempt. A step improves both networks once.
         stop_early: Whether an attempt ends sooner, once its policy no longer improves in the check. One that
-            starts from the networks of `init` always does.
+            starts from networks that work always does.
         attempts: The most attempts, each from new random weights and with twice the horizon of the last.
         horizon: Without a discount, the steps over which costs count. The default suits the plant's time scale.
         local_law: Whether the local law takes over near the target, in a task that has one.
@@ -69,15 +70,14 @@ class Neural(Solver):
             checks.flag(name, getattr(self, name))
         checks.finite("checkpoint_seconds", self.checkpoint_seconds)
 
-    def for_uncertainty(self, task: Task) -> Solver:
-        return self
+    def for_uncertainty(self, task: Task) -> Solver | None:
+        return self if _combinations(task) <= _MOST_COMBINATIONS else None
 
-    def for_exploring(self) -> "Neural":
+    def for_exploring(self, task: Task) -> Solver:
         return dataclasses.replace(self, max_steps=min(self.max_steps, _EXPLORING_STEPS), stop_early=True, attempts=1)
 
     def validate(self, task: Task, device: torch.device) -> None:
-        count = math.prod(len(axis.values) for axis in task.action.axes if isinstance(axis, Choice))
-        if count > _MOST_COMBINATIONS:
+        if (count := _combinations(task)) > _MOST_COMBINATIONS:
             raise InputError(
                 f"solver=neural tries every combination of the choices at each step, and takes at most "
                 f"{_MOST_COMBINATIONS}, not {count:,}; make a choice with many values a range"
@@ -114,6 +114,7 @@ class Neural(Solver):
             best, schedule = saved.tensors.pop("best"), Schedule(**saved.progress)
             schedule.standings = [Standing(*each) for each in schedule.standings]
             training.restore(saved.tensors)
+        margin = _CLEARLY if problem.task.bounded and problem.temperature_is_default else _CLEARLY_AT_ANY_TEMPERATURE
         description = f"network, attempt {number + 1}"
         while schedule.step < schedule.end:
             residual = (
@@ -128,7 +129,7 @@ class Neural(Solver):
             standing = _standing(
                 problem, training.perturbations, self._handovers(problem, answer, only_likeliest=True)[0]
             )
-            if not any(earlier.beats(standing, _CLEARLY) for earlier in schedule.standings):
+            if schedule.is_best(standing, margin):
                 best = weights
             schedule.standings.append(standing)
             if self.stop_early or training.is_warm:
@@ -169,6 +170,10 @@ class Neural(Solver):
 
         place = None if problem.checkpoint is None else Checkpoints(problem.checkpoint, self.checkpoint_seconds)
         return Checkpoint(place, [options, numbers, problem.uncertainty], samples)
+
+
+def _combinations(task: Task) -> int:
+    return math.prod(len(axis.values) for axis in task.action.axes if isinstance(axis, Choice))
 
 
 def _cost_at_starts(problem: Problem) -> float:

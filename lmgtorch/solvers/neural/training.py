@@ -29,6 +29,9 @@ _TRACE = 0.95
 _LONGEST_EPISODE = 250
 _SHORTER, _SHORTEST_DISCOUNT = 4, 0.95
 _FIRST_ROOT = 0.3
+_FLAT_FROM, _SATURATION_WEIGHT = 2.0, 1e-3
+_WORKING_SHARE = 0.5
+_POLICY_WARM_UP = 60  # steps. While v is still wrong, a quick policy would run into its limits and stay there
 # At α = 1 the chain is the baseline itself, and shows nothing of the controller.
 _HIGHEST_ALPHA = 0.999
 
@@ -46,13 +49,15 @@ class Training:
         self.horizon, self.discount = horizon, problem.task.discount or 1 - 1 / horizon
         episode = min(horizon, _LONGEST_EPISODE)
         self._value, self._policy = _first_parts(problem, min(episode, 1 / (1 - self.discount)), self._generator)
-        self.is_warm = _take_weights(problem.init, self._value, self._policy)
+        works = problem.init is not None and (problem.init.diagnostics.working_share or 0) >= _WORKING_SHARE
+        self.is_warm = _take_weights(problem.init, self._value, self._policy) and works
+        """Whether it starts from networks that have already found a way to the target."""
         self._lagging = copy.deepcopy(self._value.network)
         self.perturbations = Perturbations(problem)
         self._chain = Chain(problem, self.perturbations, self._policy, episode, self._generator)
         self._imitation = law and Imitation(problem, law, self._policy, self._generator)
         self._value_optimiser = Soap(self._value.network.requires_grad_().layers)
-        self._policy_optimiser = Soap(self._policy.network.requires_grad_().layers)
+        self._policy_optimiser = Soap(self._policy.network.requires_grad_().layers, _POLICY_WARM_UP)
 
     def step(self, rate: float, easing: float) -> float:
         """Returns the RMS of the equation's residual along the rollouts. `easing` shortens the horizon."""
@@ -67,7 +72,8 @@ class Training:
             total = returns[0] / self._value.scale
             # Dividing by the root lets cheap rollouts near the target count beside costly ones far from it.
             loss = (total / (total.detach().abs() + 1e-4).sqrt()).mean()
-            self._policy_optimiser.descend(loss + (self._imitation.loss() if self._imitation else 0), rate)
+            loss = loss + self._saturation(rollouts.features[0]) + (self._imitation.loss() if self._imitation else 0)
+            self._policy_optimiser.descend(loss, rate)
         rows, targets = rollouts.is_on_the_way[:-1], returns.detach()
         self._fit_value(rollouts.features[:-1].detach()[rows], targets[rows], rate)
         residuals = (rollouts.costs[1:] + shorter * ahead[1:] - ahead[:-1]).detach()
@@ -110,6 +116,12 @@ class Training:
         for name, tensor in self.state().items():
             tensor.copy_(state[name])
         self._generator.set_state(state["generator"])
+
+    def _saturation(self, features: Tensor) -> Tensor:
+        """A penalty that keeps the outputs for ranges out of the flat ends of their tanh, where they could not return."""
+        squashed = self._policy.layout.output_sizes[0] * self._problem.task.bounded
+        excess = self._policy.network.forward(features)[:, :squashed].abs() - _FLAT_FROM
+        return _SATURATION_WEIGHT * excess.clamp(min=0).square().sum(-1).mean()
 
     def _values_ahead(self, rollouts: Rollouts) -> Float[Tensor, "steps n"]:
         """v after each step. It is 0 in the goal, but keeps the slope that it had just outside: sooner is better."""
