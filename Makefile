@@ -25,12 +25,13 @@ bench: $(READY)
 	$(BIN)/python benchmarks/pendulum.py $(ARGS)
 	$(BIN)/python benchmarks/limits.py $(ARGS)
 	$(BIN)/python benchmarks/right_or_refused.py $(ARGS)
-	$(BIN)/python benchmarks/neural.py $(ARGS)
+	$(BIN)/python benchmarks/neural.py --jobs 2 $(ARGS)
 	$(BIN)/python benchmarks/logs.py $(ARGS)
 	$(BIN)/python benchmarks/tabular.py
 	$(BIN)/python benchmarks/alpha.py $(ARGS)
 	$(BIN)/python benchmarks/large_grids.py $(ARGS)
 	$(BIN)/python benchmarks/peers.py
+	$(BIN)/python benchmarks/neural_peers.py --jobs 2
 	$(BIN)/python benchmarks/gpu.py
 
 $(READY): pyproject.toml constraints.txt

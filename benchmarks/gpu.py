@@ -1,7 +1,8 @@
-"""The cart-pole on a GPU: the backup against the copy bandwidth, and a solve of 10⁸ states. It needs no Hydra."""
+"""The cart-pole on a GPU beside the CPU, by a grid and a network, and then on 10⁸ states. It needs no Hydra."""
 
 import time
 from collections.abc import Callable
+from functools import partial
 
 import torch
 
@@ -10,6 +11,7 @@ from lmgtorch.basis.multilinear import Multilinear
 from lmgtorch.solvers.grid.actions import actions_of
 from lmgtorch.solvers.grid.equation import Equation
 from lmgtorch.solvers.grid.tabled_backup import TabledBackup
+from lmgtorch.solvers.neural.training import Training
 from lmgtorch.solvers.solve import prepare
 
 TASK = lmg.Task(
@@ -31,24 +33,38 @@ def seconds(work: Callable[[], object], repeats: int) -> float:
     return (time.perf_counter() - started) / repeats
 
 
-def main() -> None:
-    if not torch.cuda.is_available():
-        print("There is no GPU here, so nothing is measured.")
-        return
-    print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}")
-    taken = seconds(lambda: lmg.solve(TASK, MODEL, resolution=RESOLUTION, device="cuda"), 1)
-    print(f"10⁸ states: {taken:.0f} s with compiling, {torch.cuda.max_memory_allocated() / 1e9:.1f} GB")
+@torch.no_grad()
+def neural_step(device: str) -> float:
+    training = Training(prepare(TASK, MODEL, 0.75, device=device)[0], horizon=150, law=None, seed=0)
+    return seconds(lambda: training.step(rate=0.008, easing=0), 20)
 
+
+def backup_bandwidth() -> None:
     problem, basis = prepare(TASK, MODEL, 0.75, device="cuda")[0], Multilinear(TASK.state, RESOLUTION)
     equation = Equation(problem.modelled, problem.game, problem.modelled.costs.scale)
     backup = TabledBackup(equation, basis, actions_of(TASK, lookahead=1).baseline(problem, basis), 0)
     values, copy = backup.cost.clone(), backup.cost.clone()
     # What any backup must move: the table and the costs, v in, and its change out.
     moved = sum(tensor.nbytes for tensor in backup.tensors()) + 2 * values.nbytes
-    backup(problem.game, values, torch.float32)  # compiles it
-    ours = moved / seconds(lambda: backup(problem.game, values, torch.float32), 20)
-    peak = 2 * values.nbytes / seconds(lambda: copy.copy_(values), 20)
-    print(f"Backup: {ours / 1e9:.0f} GB/s, {ours / peak:.0%} of a copy's {peak / 1e9:.0f} GB/s")
+    compiling = seconds(lambda: backup(problem.game, values, torch.float32), 1)
+    taken = seconds(lambda: backup(problem.game, values, torch.float32), 20)
+    ours, peak = moved / taken, 2 * values.nbytes / seconds(lambda: copy.copy_(values), 20)
+    print(f"A backup of 10⁸ states: {1000 * taken:.1f} ms, after {compiling:.0f} s of compiling")
+    print(f"It moves {ours / 1e9:.0f} GB/s, which is {ours / peak:.0%} of a copy's {peak / 1e9:.0f} GB/s")
+
+
+def main() -> None:
+    if not torch.cuda.is_available():
+        print("There is no GPU here, so nothing is measured.")
+        return
+    print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}")
+    print(f"{torch.get_num_threads()} CPU threads")
+    for device in ("cuda", "cuda", "cpu"):  # the first also loads the GPU's libraries
+        grid, step = seconds(partial(lmg.solve, TASK, MODEL, device=device), 1), neural_step(device)
+        print(f"{device}: the default grid in {grid:.1f} s, a step of the neural solver in {1000 * step:.0f} ms")
+    backup_bandwidth()
+    taken = seconds(lambda: lmg.solve(TASK, MODEL, resolution=RESOLUTION, device="cuda"), 1)
+    print(f"10⁸ states: {taken:.0f} s with compiling, {torch.cuda.max_memory_allocated() / 1e9:.1f} GB")
 
 
 if __name__ == "__main__":

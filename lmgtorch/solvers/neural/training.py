@@ -118,7 +118,7 @@ class Training:
         self._generator.set_state(state["generator"])
 
     def _saturation(self, features: Tensor) -> Tensor:
-        """A penalty that keeps the outputs for ranges out of the flat ends of their tanh, where they could not return."""
+        """A penalty that keeps the outputs for ranges out of the flat ends of their tanh, where they would stick."""
         squashed = self._policy.layout.output_sizes[0] * self._problem.task.bounded
         excess = self._policy.network.forward(features)[:, :squashed].abs() - _FLAT_FROM
         return _SATURATION_WEIGHT * excess.clamp(min=0).square().sum(-1).mean()
