@@ -15,12 +15,13 @@ from torch import Tensor
 
 import lmgtorch as lmg
 
-# The shipped double pendulums train against an uncertainty set, which takes longer.
+# The shipped double pendulums train against an uncertainty set, which takes longer, and have costs for the scores.
 NOMINAL = (
     "solver=neural",
     "task.plausible=null",
     "task.action_cost.weight.torque=0.005",
-    "task.cost.1.weight={shoulder_rate:0.002,elbow_rate:0.002}",
+    "task.cost=[{name:links,weight:{shoulder:1,elbow:1},target:{shoulder:3.141592653589793}},"
+    "{name:quadratic,weight:{shoulder_rate:0.002,elbow_rate:0.002}}]",
 )
 TASKS = ("acrobot", "pendubot", "double_cartpole", "planar_quadrotor", "quadrotor")
 DOUBLE_PENDULUMS = TASKS[:2]

@@ -7,6 +7,7 @@ from problems import DT, PENDULUM, PENDULUM_TABLE, SIGMA, SWING_UP, pendulum_mod
 
 import lmgtorch as lmg
 from lmgtorch.dynamics import MLP, NRBF, Linear
+from lmgtorch.dynamics.learned import learnable_part
 
 PLANE = lmg.Task(
     state=lmg.Space(theta=lmg.Angle(), y=lmg.Range(-2, 2)),
@@ -171,6 +172,12 @@ def test_a_fit_starts_from_an_earlier_one_and_holds_out_the_given_rows():
     assert losses[0].training_loss < fresh / 100
     offset = (data.next_state - first(data.state, data.action).detach())[held_out, 1].median()
     assert float(offset) == pytest.approx(0.01, rel=0.3)
+
+
+def test_a_leap_far_out_of_the_ranges_is_left_out():
+    data = observe(additive, 300)
+    data.next_state[5, 1] = 100
+    assert len(learnable_part(PLANE, data)) == 299
 
 
 def test_the_held_out_blocks_are_not_the_same_part_of_every_episode():

@@ -171,6 +171,13 @@ def test_a_solve_that_starts_from_a_controller_keeps_what_that_has_learned(swing
     assert lmg.solve(SENSED, weak_pendulum_model, init=swing_up, **options).diagnostics.working_share == 1
 
 
+def test_networks_that_run_away_on_the_new_model_are_not_taken_over():
+    task, options = dataclasses.replace(SLIDER, action=lmg.Space(u=lmg.Range(-2, 2))), {"max_steps": 30, **BRIEF}
+    backward = lmg.solve(task, lambda x, u: 1.1 * x - 0.5 * u, **options)
+    cold, offered = (lmg.solve(task, lambda x, u: 1.1 * x + 0.5 * u, init=each, **options) for each in (None, backward))
+    assert torch.equal(offered.value(x := task.state.scatter(5)), cold.value(x))
+
+
 def test_a_seed_fixes_a_solve_and_a_resumed_one_ends_the_same(tmp_path, monkeypatch):
     monkeypatch.setattr(schedule, "CHECK_EVERY", 5)
     options = {**BRIEF, "max_steps": 12, "checkpoint_seconds": 0, "vary": {"action_delay": 1}}

@@ -40,8 +40,8 @@ class FrozenModel(nn.Module):
         self.register_buffer("precision", x.new_empty(0, dtype=dtype), persistent=False)
 
     def forward(self, x: Float[Tensor, "n state"], u: Float[Tensor, "n action"]) -> Float[Tensor, "n state"]:
-        if not torch.compiler.is_exporting() and x.shape[0] > ROWS_AT_ONCE:
-            return torch.cat(list(map(self.forward, x.split(ROWS_AT_ONCE), u.split(ROWS_AT_ONCE))))
+        if not torch.compiler.is_exporting() and x.shape[0] > (rows := _rows_at_once(x)):
+            return torch.cat(list(map(self.forward, x.split(rows), u.split(rows))))
         inner, dtype = self.inner, self.precision.dtype
         if _is_built_in(inner) and x.dtype == dtype:
             return inner.advance(x, u)
@@ -56,10 +56,15 @@ class FrozenModel(nn.Module):
         inner = self.inner
         if not (_is_built_in(inner) and x.dtype == self.precision.dtype):
             return on_all_pairs(self.forward, x, u)
-        rows = ROWS_AT_ONCE // u.shape[0] + 1
+        rows = _rows_at_once(x) // u.shape[0] + 1
         if not torch.compiler.is_exporting() and x.shape[0] > rows:
             return torch.cat([inner.advance_each(part, u) for part in x.split(rows)])
         return inner.advance_each(x, u)
+
+
+def _rows_at_once(x: Tensor) -> int:
+    """A CPU wants them in its cache, and a GPU enough to be busy."""
+    return ROWS_AT_ONCE if x.is_cpu else 64 * ROWS_AT_ONCE
 
 
 def _is_built_in(model: Model) -> TypeGuard[LearnedModel]:

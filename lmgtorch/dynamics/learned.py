@@ -194,7 +194,7 @@ def learnable_part(system: System, data: Transitions) -> Transitions:
         raise InputError(
             f"too little data: {len(data)} transitions, and this task needs at least {fewest}; raise data.steps"
         )
-    near = data[system.state.contains(data.state, RELEVANT_MARGIN)]
+    near = data[_is_near(system, data)]
     if len(near) < fewest:
         raise InputError(
             f"too little data near the declared ranges: {len(near)} of {len(data)} transitions, and this task needs "
@@ -208,8 +208,15 @@ def learnable_part(system: System, data: Transitions) -> Transitions:
 
 def held_out_rows(system: System, data: Transitions, marked: Bool[Tensor, " n"] | None) -> Bool[Tensor, " near"]:
     """Among the rows of `learnable_part`: the marked ones, or else a fifth."""
-    is_near = system.state.contains(data.state, RELEVANT_MARGIN)
+    is_near = _is_near(system, data)
     return data[is_near].random_blocks(1 / FOLDS, seed=0) if marked is None else marked[is_near]
+
+
+def _is_near(system: System, data: Transitions) -> Bool[Tensor, " n"]:
+    """A step that leaps far out, as an Euler angle does at its singularity, would set the scale of the whole fit."""
+    return system.state.contains(data.state, RELEVANT_MARGIN) & system.state.contains(
+        data.next_state, 2 * RELEVANT_MARGIN
+    )
 
 
 def _outliers(errors: Float[Tensor, "n state"]) -> Bool[Tensor, " n"]:

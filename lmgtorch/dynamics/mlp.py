@@ -81,7 +81,7 @@ class MLP(LearnedModel):
 
         inputs = self._inputs(data.state, data.action)
         remainder = change - with_constant(inputs) @ self.linear
-        self.output_scale = remainder.std(0).maximum(_SMALLEST_REMAINDER * spread(change))
+        self.output_scale = remainder.abs().mean(0).maximum(_SMALLEST_REMAINDER * spread(change))
         to_loss = (self.output_scale / spread(change)) ** 2
         inputs, target = inputs.float(), (remainder / self.output_scale).float()  # which trains twice as fast
 

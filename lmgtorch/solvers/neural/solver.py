@@ -30,6 +30,7 @@ _SHORTEST_HORIZON = 150
 _LONGER_TO_A_GOAL = 10  # or never arriving could cost less than the effort to arrive
 _EXPLORING_STEPS = 200
 _MOST_COMBINATIONS = 128
+_MOST_RUNAWAYS, _WORKING_SHARE = 0.25, 0.5
 _GENTLER = (10, 100)
 # A later policy has settled further, so it is kept unless an earlier one did clearly better. The check's cost leaves
 # out the price that the temperature puts on control, so at a high one it favours too high a gain.
@@ -103,11 +104,7 @@ class Neural(Solver):
         return max(answers, key=lambda answer: problem.check(answer).score)
 
     def _attempt(self, problem: Problem, horizon: int, number: int) -> Answer:
-        if number:  # a retry does not start from what has just failed
-            problem = dataclasses.replace(problem, init=None)
-        training = Training(
-            problem, horizon, self._law(problem), seeds.stream(problem.seed, f"neural attempt {number}")
-        )
+        training, is_warm = self._start(problem, horizon, number)
         checkpoint, schedule = self._checkpoint(problem, number), Schedule.of_at_most(self.max_steps)
         best = training.weights()
         if saved := checkpoint.load():
@@ -118,8 +115,7 @@ class Neural(Solver):
         description = f"network, attempt {number + 1}"
         while schedule.step < schedule.end:
             residual = (
-                training.step(_RATE * schedule.rate, 0 if training.is_warm else schedule.easing)
-                / problem.modelled.costs.scale
+                training.step(_RATE * schedule.rate, 0 if is_warm else schedule.easing) / problem.modelled.costs.scale
             )
             schedule.step += 1
             if not schedule.is_time_to_check:
@@ -132,7 +128,7 @@ class Neural(Solver):
             if schedule.is_best(standing, margin):
                 best = weights
             schedule.standings.append(standing)
-            if self.stop_early or training.is_warm:
+            if self.stop_early or is_warm:
                 schedule.end_search_if_stalled()
             if schedule.has_relapsed:
                 training.go_back_to(best)
@@ -143,6 +139,18 @@ class Neural(Solver):
         standings = [_standing(problem, training.perturbations, each) for each in candidates]
         is_beaten = [any(other.beats(each, _CLEARLY) for other in standings) for each in standings]
         return candidates[is_beaten.index(min(is_beaten))]
+
+    def _start(self, problem: Problem, horizon: int, number: int) -> tuple[Training, bool]:
+        """Also whether it starts from networks that already work. A retry does not start from what has just failed."""
+        law, seed = self._law(problem), seeds.stream(problem.seed, f"neural attempt {number}")
+        if number == 0:
+            if not (training := Training(problem, horizon, law, seed)).has_inherited:
+                return training, False
+            (answer,) = self._handovers(problem, _answer(problem, training, training.weights()), only_likeliest=True)
+            # Networks that run away have learned from a model that was far off, and recover slower than new ones learn.
+            if (verdict := problem.check(answer)).rollouts.ran_away.double().mean() <= _MOST_RUNAWAYS:
+                return training, verdict.share >= _WORKING_SHARE
+        return Training(dataclasses.replace(problem, init=None), horizon, law, seed), False
 
     def _law(self, problem: Problem) -> VerifiedLaw | None:
         return law if self.local_law and isinstance(law := problem.target.law(), VerifiedLaw) else None

@@ -30,7 +30,6 @@ _LONGEST_EPISODE = 250
 _SHORTER, _SHORTEST_DISCOUNT = 4, 0.95
 _FIRST_ROOT = 0.3
 _FLAT_FROM, _SATURATION_WEIGHT = 2.0, 1e-3
-_WORKING_SHARE = 0.5
 _POLICY_WARM_UP = 60  # steps. While v is still wrong, a quick policy would run into its limits and stay there
 # At α = 1 the chain is the baseline itself, and shows nothing of the controller.
 _HIGHEST_ALPHA = 0.999
@@ -49,9 +48,7 @@ class Training:
         self.horizon, self.discount = horizon, problem.task.discount or 1 - 1 / horizon
         episode = min(horizon, _LONGEST_EPISODE)
         self._value, self._policy = _first_parts(problem, min(episode, 1 / (1 - self.discount)), self._generator)
-        works = problem.init is not None and (problem.init.diagnostics.working_share or 0) >= _WORKING_SHARE
-        self.is_warm = _take_weights(problem.init, self._value, self._policy) and works
-        """Whether it starts from networks that have already found a way to the target."""
+        self.has_inherited = _take_weights(problem.init, self._value, self._policy)
         self._lagging = copy.deepcopy(self._value.network)
         self.perturbations = Perturbations(problem)
         self._chain = Chain(problem, self.perturbations, self._policy, episode, self._generator)
@@ -183,13 +180,10 @@ def _take_weights(init: Controller | None, value: NetworkValue, policy: NetworkP
     old_value, old_policy = earlier.get(NetworkValue), earlier.get(NetworkPolicy)
     if not (isinstance(old_value, NetworkValue) and isinstance(old_policy, NetworkPolicy)):
         return False
-    if old_policy.system.action != policy.system.action:
+    if old_policy.system.action != policy.system.action or old_policy.network.sizes != policy.network.sizes:
         return False
-    for new, old in ((value.network, old_value.network), (policy.network, old_policy.network)):
-        # The local law's inputs come last, and one of the two models may have no law.
-        weights, inputs = old.state_dict(), new.sizes[0]
-        weights["matrices.0"] = functional.pad(weights["matrices.0"], (0, inputs - old.sizes[0]))
-        new.load_state_dict(weights)
+    value.network.load_state_dict(old_value.network.state_dict())
+    policy.network.load_state_dict(old_policy.network.state_dict())
     value.scale = old_value.scale
     return True
 
