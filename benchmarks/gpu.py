@@ -64,7 +64,7 @@ def main() -> None:
         print(f"{device}: the default grid in {grid:.1f} s, a step of the neural solver in {1000 * step:.0f} ms")
     backup_bandwidth()
     taken = seconds(lambda: lmg.solve(TASK, MODEL, resolution=RESOLUTION, device="cuda"), 1)
-    print(f"10⁸ states: {taken:.0f} s with compiling, {torch.cuda.max_memory_allocated() / 1e9:.1f} GB")
+    print(f"10⁸ states: {taken:.0f} s with its check, {torch.cuda.max_memory_allocated() / 1e9:.1f} GB")
 
 
 if __name__ == "__main__":
