@@ -102,6 +102,8 @@ def test_the_end_of_a_range_is_no_brake_unless_the_model_is_unsound_past_it():
 
     assert held_at(slider_model) == -2.5
     assert held_at(lambda x, u: slider_model(x, u) + 0.01 * (x + 2).sqrt()) == -2
+    data = lmg.collect(SLIDER, lmg.plants.StandIn(SLIDER, slider_model, [[0.0]]), 100)
+    assert held_at(lmg.dynamics.Linear(SLIDER).fit(data)) == -2
 
 
 def test_rounds_end_once_the_plant_agrees_and_hand_their_network_on():

@@ -5,6 +5,7 @@ from jaxtyping import Bool, Float
 from torch import Tensor
 
 from lmgtorch.data.collect import RELEVANT_MARGIN
+from lmgtorch.dynamics.learned import LearnedModel
 from lmgtorch.errors import InputError
 from lmgtorch.solvers.modelled_task import ModelledTask
 
@@ -39,7 +40,12 @@ class Limits:
 
 
 def _is_sound_outside(modelled: ModelledTask) -> bool:
-    """Whether the model stays finite and calm there, and the cost no lower than within the ranges."""
+    """Whether the model stays finite and calm there, and the cost no lower than within the ranges.
+
+    A learned model never counts as sound. It has few data there, and the policy would learn to use its errors.
+    """
+    if isinstance(modelled.model.inner, LearnedModel) or [*modelled.model.parameters()]:
+        return False
     task, costs, inside = modelled.task, modelled.costs, modelled.task.state.scatter(_PROBES, modelled.device)
     low, high, _ = task.state.bounds(inside)
     x = inside + 2 * RELEVANT_MARGIN * (inside - (low + high) / 2)
