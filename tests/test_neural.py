@@ -14,6 +14,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from test_export import Compiled, far_and_near, needs_compiler
 
 import lmgtorch as lmg
+from lmgtorch.pipeline.results import disagreement_warnings
 from lmgtorch.solvers.modelled_task import ModelledTask
 from lmgtorch.solvers.neural import schedule
 from lmgtorch.solvers.neural.gradients import require_model_gradient
@@ -232,7 +233,7 @@ def test_the_search_ends_once_the_checks_stop_improving():
         (lambda x, u: heater_model(x, u.detach()), "depends on the action"),
         (lambda x, u: heater_model(x, u.round()), "depends on the action"),
         (lambda x, u: x + (10 - x.detach() + 40 * u) / 120, "depends on the state"),
-        (lambda x, u: heater_model(x, u) + torch.where(x > 20, (x - 20).sqrt(), -(20 - x).sqrt()), "on the state"),
+        (lambda x, u: heater_model(x, u) + torch.where(x > 20, (x - 20).sqrt(), -(20 - x).sqrt()), "is not finite"),
     ],
 )
 def test_a_model_without_a_useful_gradient_is_named(model, message):
@@ -286,6 +287,16 @@ def test_auto_rights_a_quadrotor_that_the_local_law_cannot(tmp_path, monkeypatch
     assert metrics["solver"]["solver"] == "neural"
     assert metrics["evaluation"][0]["success_rate"]["mean"] >= 0.98
     assert EventAccumulator(str(tmp_path)).Reload().Scalars("solver/working_share")[-1].value >= 0.9
+
+
+def test_a_plant_that_fails_where_the_model_works_is_remarked_on(swing_up):
+    def remarks(strength):
+        plant = lmg.plants.StandIn(SENSED, lambda x, u: weak_pendulum_model(x, strength * u), HANGING)
+        trial = lmg.Trial(steps=300, episodes=1, success=lambda x: x[..., 0].abs() < 0.1, hold=20)
+        return disagreement_warnings(swing_up, lmg.evaluate(swing_up, SENSED, plant, trial))
+
+    assert not remarks(1)
+    assert "works from 100% of the starts on its model, but succeeds in only 0%" in remarks(0.01)[0]
 
 
 def test_a_learned_model_trains_against_the_part_of_the_tasks_set_that_it_has(tmp_path):

@@ -11,14 +11,14 @@ from jaxtyping import Float
 from torch import Tensor
 
 _MOMENTUM, _SQUARES, _COVARIANCE = 0.9, 0.99, 0.97
-_STEPS_A_BASIS = 20
+_STEPS_A_BASIS, WARM_UP = 20, 10
 
 Layers = Sequence[tuple[Tensor, Tensor]]
 """Each layer's matrix and bias."""
 
 
 class Soap:
-    def __init__(self, layers: Layers, warm_up_steps: int = 10) -> None:
+    def __init__(self, layers: Layers, warm_up_steps: int = WARM_UP) -> None:
         self._warm_up_steps = warm_up_steps
         self._layers, self._steps = [_Layer(*layer) for layer in layers], torch.tensor(0)
         self._weights = [each for layer in layers for each in layer]

@@ -23,6 +23,7 @@ from lmgtorch.report.tables import coverage_warnings, outcome_results, summary, 
 from lmgtorch.runs.folder import METRICS, REPORT
 from lmgtorch.storage import write_json
 
+_MOST_DISAGREEMENT = 0.2
 _PREDICTION = (
     "These results are a prediction, not a test. The task has no plant, so the controller ran on another model, "
     "fitted only to the held-out end of the log. What the log does not show, both models may miss, and both "
@@ -84,8 +85,23 @@ def publish(
     leaving = coverage_warnings(covered, from_log=from_log, has_grid=has_grid)
     remarks = [f"{controller.diagnostics.remark}."] if controller.diagnostics.remark else []
     findings.warnings = [*[_PREDICTION] * is_prediction, *remarks, *findings.warnings, *leaving]
+    findings.warnings += [] if data is None else disagreement_warnings(controller, outcomes)
     heading = "Predicted results, on a model" if is_prediction else "Results on the plant"
     return present(folder, board, title, findings, outcome_results(heading, outcomes), settings)
+
+
+def disagreement_warnings(controller: Controller, outcomes: Sequence[Outcome]) -> list[str]:
+    """For a learned model, if no tried plant comes near what the check found on it."""
+    on_model, on_plant = (
+        controller.diagnostics.working_share,
+        max(each.scores.mean("success_rate", 1) for each in outcomes),
+    )
+    if on_model is None or on_plant >= on_model - _MOST_DISAGREEMENT:
+        return []
+    return [
+        f"The controller works from {on_model:.0%} of the starts on its model, but succeeds in only {on_plant:.0%} of "
+        "the episodes. The model may not be accurate enough, or the trial may ask for more than the cost does."
+    ]
 
 
 def tell_robustness(by_parameter: Mapping[str, Tolerance], findings: Findings) -> None:

@@ -45,7 +45,11 @@ def _checks(steps: Sequence[SolverStep]) -> Picture:
     of_share.set(xlabel="step", ylabel="share of the starts that work", ylim=(-0.05, 1.05))
     of_cost.set(xlabel="step", ylabel="mean cost", yscale="log")
     of_share.legend()
-    return picture("solver/checks", "The policy in the check on its model, as it was trained.", figure)
+    return picture(
+        "solver/checks",
+        "The policy in the check on its model, as it was trained. The cost counts the starts that fail too.",
+        figure,
+    )
 
 
 def _residuals(steps: Sequence[SolverStep]) -> Picture:
@@ -57,7 +61,11 @@ def _residuals(steps: Sequence[SolverStep]) -> Picture:
     axes.set(xlabel="step", ylabel="residual", yscale="log")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     axes.legend()
-    return picture("solver/convergence", "Residual at the collocation states, over the largest one-step cost.", figure)
+    return picture(
+        "solver/convergence",
+        "The equation's residual at the states that are solved for, over the largest one-step cost.",
+        figure,
+    )
 
 
 def trajectories(system: System, outcomes: Sequence[Outcome]) -> Picture:

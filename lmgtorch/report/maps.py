@@ -17,6 +17,7 @@ from lmgtorch.report.canvas import Picture, panels, picture, text
 from lmgtorch.report.gallery import Tile
 from lmgtorch.space import Gaussian, Space
 from lmgtorch.task import Task
+from lmgtorch.values.network import NetworkValue
 
 _PIXELS = 141
 _MOST_DOTS = 4000
@@ -40,6 +41,7 @@ def tiles(task: Task, controller: Controller, trajectory: Trajectory) -> dict[st
         forbidden |= task.forbidden_region(x).map.within(half_pixel)(x)
     held = f", at {space.part(range(2, len(space))).label(anchor[2:])}" if len(space) > 2 else ""
     legend = " The line is one episode, from the circle to the star." * (len(shown) == 2)
+    legend += " It is projected onto this slice." * (len(space) > 2)
     legend += " The goal is outlined in green." * bool(in_goal.any()) + " Forbidden states are grey." * bool(
         forbidden.any()
     )
@@ -56,7 +58,10 @@ def tiles(task: Task, controller: Controller, trajectory: Trajectory) -> dict[st
     # Penalties and states with no way back would use up the whole scale.
     ceiling = 2 * float(v.masked_fill(forbidden, np.nan).nanmedian())
     value = partial(draw, v, "value", "viridis", Normalize(vmax=ceiling if 0 < 5 * ceiling < v.max() else None))
-    drawn = {"value": Tile(f"Value: the cost to go{held}.{legend}", value)}
+    caveat = " A network is accurate only near the paths on which it was trained." * isinstance(
+        controller.value_function, NetworkValue
+    )
+    drawn = {"value": Tile(f"Value: the cost to go{held}.{legend}{caveat}", value)}
     if not task.bounded:  # with limits the temperature is so low that z is a dot
         z = partial(draw, controller.game.desirability(v - v.min()), "z", "viridis", Normalize(0, 1))
         caption = f"Desirability, scaled to a peak of 1{held}; the value at alpha = 1.{legend}"
@@ -101,6 +106,7 @@ def data_and_visits(space: Space, data: Transitions, visited: Tensor) -> Picture
     caption = (
         "The data, and the states that the controller visited in its first episodes."
         + " Dashes mark the ranges." * bool(pairs)
+        + " The distance from the data counts every axis, not only the two of a panel." * (len(space) > 2)
     )
     return picture("data/coverage", caption, figure)
 

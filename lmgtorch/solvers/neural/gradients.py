@@ -26,7 +26,9 @@ def differentiable(name: str, function: Callable[[Tensor], Tensor], sample: Tens
                 torch.autograd.grad(result.sum(), given, allow_unused=True)
     except (InputError, RuntimeError) as error:
         reason = error.__cause__ or error
-        raise SolveError(f"the neural solver cannot differentiate {name}: {reason}. {_ADVICE}") from error
+        raise SolveError(
+            f"the neural solver cannot differentiate {name}: {_first_sentence(reason)}. {_ADVICE}"
+        ) from error
     return lambda rows: torch.as_tensor(function(rows.to(dtype, copy=True))).to(rows)
 
 
@@ -39,7 +41,7 @@ def require_model_gradient(modelled: ModelledTask) -> None:
         modelled.sample_states,
         modelled.sample_actions,
     )
-    advice = f"{_ADVICE}, or fit a model=mlp to its steps"
+    advice = f"{_ADVICE}, or fit an MLP to its steps. On up to four states, a grid needs no gradient"
 
     def direction(like: Tensor, widths: Tensor) -> Tensor:
         return torch.randn(like.shape, generator=generator, dtype=like.dtype).to(like) * widths
@@ -51,8 +53,15 @@ def require_model_gradient(modelled: ModelledTask) -> None:
         inputs = x.clone().requires_grad_(), u.clone().requires_grad_()
         gradients = torch.autograd.grad(modelled.model(*inputs), inputs, weights, materialize_grads=True)
     except (RuntimeError, TypeError) as error:
-        raise SolveError(f"the neural solver cannot differentiate the model: {error}. {advice}") from error
+        raise SolveError(
+            f"the neural solver cannot differentiate the model: {_first_sentence(error)}. {advice}"
+        ) from error
     for index, (name, widths) in enumerate((("state", high - low), ("action", action_widths))):
+        if (is_nan := gradients[index].isnan().any(-1)).double().mean() > _MOST_WRONG:
+            raise SolveError(
+                f"the model's gradient with respect to the {name} is not finite at {task.state.label(x[is_nan][0])}. "
+                "A root or a logarithm does this even in the branch that torch.where leaves out; clamp its argument"
+            )
         step = _STEP * direction(inputs[index], widths)
         dx, du = (step, 0) if index == 0 else (0, step)
         ahead, behind = modelled.model(x + dx, u + du), modelled.model(x - dx, u - du)
@@ -68,3 +77,8 @@ def require_model_gradient(modelled: ModelledTask) -> None:
                 f"the neural solver follows the model's gradient, but that does not show how the next state depends on "
                 f"the {name}. {advice}"
             )
+
+
+def _first_sentence(error: BaseException) -> str:
+    """The rest of torch's message advises detaching, which would not help here."""
+    return str(error).split(". ")[0].rstrip(".")

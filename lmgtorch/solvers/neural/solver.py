@@ -30,14 +30,14 @@ _SHORTEST_HORIZON = 150
 _LONGER_TO_A_GOAL = 10  # or never arriving could cost less than the effort to arrive
 _EXPLORING_STEPS = 200
 _MOST_COMBINATIONS = 128
-_MOST_RUNAWAYS, _WORKING_SHARE = 0.25, 0.5
+_MOST_RUNAWAYS = 0.25
 _GENTLER = (10, 100)
 # A later policy has settled further, so it is kept unless an earlier one did clearly better. The check's cost leaves
 # out the price that the temperature puts on control, so at a high one it favours too high a gain.
 _CLEARLY, _CLEARLY_AT_ANY_TEMPERATURE = 0.005, 0.2
 _ADVICE = (
-    "The neural solver found no better policy: try more max_steps or attempts, a longer horizon, a lower action cost "
-    "or temperature, or a longer dt"
+    "The neural solver found no better policy: try more max_steps or attempts, a longer horizon, a lower action cost, "
+    "or a longer dt. On up to four states, try a grid"
 )
 
 
@@ -48,7 +48,7 @@ class Neural(Solver):
     Args:
         max_steps: The most steps of one attempt. A step improves both networks once.
         stop_early: Whether an attempt ends sooner, once its policy no longer improves in the check. One that
-            starts from networks that work always does.
+            starts from the networks of `init` always does.
         attempts: The most attempts, each from new random weights and with twice the horizon of the last.
         horizon: Without a discount, the steps over which costs count. The default suits the plant's time scale.
         local_law: Whether the local law takes over near the target, in a task that has one.
@@ -75,7 +75,9 @@ class Neural(Solver):
         return self if _combinations(task) <= _MOST_COMBINATIONS else None
 
     def for_exploring(self, task: Task) -> Solver:
-        return dataclasses.replace(self, max_steps=min(self.max_steps, _EXPLORING_STEPS), stop_early=True, attempts=1)
+        return dataclasses.replace(
+            self, max_steps=min(self.max_steps, _EXPLORING_STEPS), stop_early=True, attempts=1, horizon=None
+        )
 
     def validate(self, task: Task, device: torch.device) -> None:
         if (count := _combinations(task)) > _MOST_COMBINATIONS:
@@ -141,15 +143,15 @@ class Neural(Solver):
         return candidates[is_beaten.index(min(is_beaten))]
 
     def _start(self, problem: Problem, horizon: int, number: int) -> tuple[Training, bool]:
-        """Also whether it starts from networks that already work. A retry does not start from what has just failed."""
+        """Also whether it starts from the networks of `init`. A retry does not start from what has just failed."""
         law, seed = self._law(problem), seeds.stream(problem.seed, f"neural attempt {number}")
         if number == 0:
             if not (training := Training(problem, horizon, law, seed)).has_inherited:
                 return training, False
             (answer,) = self._handovers(problem, _answer(problem, training, training.weights()), only_likeliest=True)
             # Networks that run away have learned from a model that was far off, and recover slower than new ones learn.
-            if (verdict := problem.check(answer)).rollouts.ran_away.double().mean() <= _MOST_RUNAWAYS:
-                return training, verdict.share >= _WORKING_SHARE
+            if problem.check(answer).rollouts.ran_away.double().mean() <= _MOST_RUNAWAYS:
+                return training, True
         return Training(dataclasses.replace(problem, init=None), horizon, law, seed), False
 
     def _law(self, problem: Problem) -> VerifiedLaw | None:

@@ -12,7 +12,7 @@ from lmgtorch.control.controller import Controller
 from lmgtorch.networks.action_layout import ActionLayout
 from lmgtorch.networks.features import Features
 from lmgtorch.networks.perceptron import Perceptron
-from lmgtorch.networks.soap import Soap
+from lmgtorch.networks.soap import WARM_UP, Soap
 from lmgtorch.networks.truncated_normal import tilt_with_mean
 from lmgtorch.policies.network import NetworkPolicy, family_for
 from lmgtorch.solvers.local.target import VerifiedLaw
@@ -54,7 +54,8 @@ class Training:
         self._chain = Chain(problem, self.perturbations, self._policy, episode, self._generator)
         self._imitation = law and Imitation(problem, law, self._policy, self._generator)
         self._value_optimiser = Soap(self._value.network.requires_grad_().layers)
-        self._policy_optimiser = Soap(self._policy.network.requires_grad_().layers, _POLICY_WARM_UP)
+        warm_up = WARM_UP if self.has_inherited else _POLICY_WARM_UP
+        self._policy_optimiser = Soap(self._policy.network.requires_grad_().layers, warm_up)
 
     def step(self, rate: float, easing: float) -> float:
         """Returns the RMS of the equation's residual along the rollouts. `easing` shortens the horizon."""
@@ -180,10 +181,13 @@ def _take_weights(init: Controller | None, value: NetworkValue, policy: NetworkP
     old_value, old_policy = earlier.get(NetworkValue), earlier.get(NetworkPolicy)
     if not (isinstance(old_value, NetworkValue) and isinstance(old_policy, NetworkPolicy)):
         return False
-    if old_policy.system.action != policy.system.action or old_policy.network.sizes != policy.network.sizes:
+    if old_policy.system.action != policy.system.action:
         return False
-    value.network.load_state_dict(old_value.network.state_dict())
-    policy.network.load_state_dict(old_policy.network.state_dict())
+    for new, old in ((value.network, old_value.network), (policy.network, old_policy.network)):
+        # The local law's inputs come last, and one of the two models may have no law.
+        weights, inputs = old.state_dict(), new.sizes[0]
+        weights["matrices.0"] = functional.pad(weights["matrices.0"], (0, inputs - old.sizes[0]))
+        new.load_state_dict(weights)
     value.scale = old_value.scale
     return True
 
