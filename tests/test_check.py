@@ -78,7 +78,7 @@ def test_a_task_that_only_a_grid_could_solve_is_refused_at_once_past_six_axes():
     plant = linear_plants.random_plant(7)
     task = dataclasses.replace(plant.task, action=lmg.Space(u=lmg.Choice(-1, 1)))
     with pytest.raises(lmg.SolveError, match=r"not every action is a range.*No grid was tried"):
-        lmg.solve(task, plant.model, callback=lambda step: pytest.fail("a grid was solved"))
+        lmg.solve(task, lambda x, u: plant.model(x.detach(), u), callback=lambda step: pytest.fail("it was solved"))
 
 
 def test_auto_lowers_a_default_temperature_and_never_a_given_one():

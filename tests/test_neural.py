@@ -20,6 +20,7 @@ from lmgtorch.solvers.neural import schedule
 from lmgtorch.solvers.neural.gradients import require_model_gradient
 from lmgtorch.solvers.neural.limits import Limits
 from lmgtorch.solvers.neural.schedule import Schedule, Standing
+from lmgtorch.solvers.solve import controller_for, prepare
 
 SLIDER = lmg.Task(
     state=lmg.Space(x=lmg.Range(-2, 2)),
@@ -175,10 +176,16 @@ def test_a_solve_that_starts_from_a_controller_keeps_what_that_has_learned(swing
 
 
 def test_networks_that_run_away_on_the_new_model_are_not_taken_over():
-    task, options = dataclasses.replace(SLIDER, action=lmg.Space(u=lmg.Range(-2, 2))), {"max_steps": 30, **BRIEF}
-    backward = lmg.solve(task, lambda x, u: 1.1 * x - 0.5 * u, **options)
-    cold, offered = (lmg.solve(task, lambda x, u: 1.1 * x + 0.5 * u, init=each, **options) for each in (None, backward))
-    assert torch.equal(offered.value(x := task.state.scatter(5)), cold.value(x))
+    task, x = dataclasses.replace(SLIDER, action=lmg.Space(u=lmg.Range(-2, 2))), SLIDER.state.scatter(5)
+
+    def solved(gain, steps, init=None):
+        solver = lmg.solvers.Neural(max_steps=steps, attempts=1, local_law=False)
+        problem, _ = prepare(task, lambda x, u: 1.1 * x + gain * u, 0.5, init=init)
+        return controller_for(problem, solver, may_fail=lambda answer: True)
+
+    backward = solved(-0.5, 30)
+    assert torch.equal(solved(0.5, 2, backward).value(x), solved(0.5, 2).value(x))
+    assert not torch.equal(solved(-0.5, 2, backward).value(x), solved(-0.5, 2).value(x))
 
 
 def test_a_seed_fixes_a_solve_and_a_resumed_one_ends_the_same(tmp_path, monkeypatch):

@@ -13,7 +13,7 @@ class Categorical(NamedTuple):
     log_shares: Float[Tensor, "*batch k"]
 
     def sample(self, uniform: Float[Tensor, "*batch 1"]) -> Float[Tensor, "*batch k"]:
-        """A weight of 1 for one combination and 0 for the others, with a gradient (ReinMax; Liu et al., 2023).
+        """A weight of 1 for one combination and 0 for the others, with a gradient.
 
         The change of cost between two combinations is taken as their difference times the mean of the slopes at both.
         So the gradient is unbiased wherever the cost is quadratic in the weights.
