@@ -147,11 +147,12 @@ class Region:
         shape = [min(round(_MOST_PIXELS ** (1 / len(axes))), _MOST_PIXELS_AN_AXIS)] * len(axes)
         touched = torch.zeros(shape, dtype=torch.bool)
         touched.view(-1)[RegionMap(self.space, axes, touched).pixel_of(points)] = True
-        # Half a turn is added at each end of an angle, so that distances go the short way round.
-        padding = [shape[0] // 2 * isinstance(extent.axes[axis], Angle) for axis in axes]
-        padded = np.pad(touched.numpy(), [(each, each) for each in padding], mode="wrap")
-        distances: Any = ndimage.distance_transform_cdt(~padded) if len(points) else np.full(padded.shape, 255)
-        inner = distances[tuple(slice(each, each + shape[0]) for each in padding)]
+        if len(points):
+            inner = distances_around(
+                extent.part(axes), touched.numpy(), lambda inside: ndimage.distance_transform_cdt(~inside)
+            )
+        else:
+            inner = np.full(shape, 255)
         return RegionMap(self.space, axes, torch.from_numpy(inner.clip(max=255).astype(np.uint8)))
 
     def is_met(self, start: Tensor, end: Tensor, detail: Float[Tensor, " state"]) -> Bool[Tensor, "*batch"]:
@@ -216,6 +217,13 @@ class Region:
     def _test(self, x: Tensor) -> Tensor:
         parts = x.reshape(-1, x.shape[-1]).split(_FIRST_SAMPLES)
         return torch.cat([self._contains(part.to(self._device)).cpu() for part in parts]).reshape(x.shape[:-1])
+
+
+def distances_around(extent: Space, is_inside: np.ndarray, transform: Callable[[np.ndarray], Any]) -> np.ndarray:
+    """A distance transform of a map. Half a turn is added at each end of an angle, so that it goes the short way."""
+    padding = [count // 2 * isinstance(axis, Angle) for axis, count in zip(extent.axes, is_inside.shape, strict=True)]
+    padded = np.pad(is_inside, [(each, each) for each in padding], mode="wrap")
+    return np.asarray(transform(padded))[tuple(slice(each, -each or None) for each in padding)]
 
 
 def _widened(space: Space) -> Space:

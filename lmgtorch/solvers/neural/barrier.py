@@ -1,5 +1,7 @@
 """Forbidden states, in a form that a gradient can feel."""
 
+from functools import partial
+
 import numpy as np
 import torch
 from jaxtyping import Float
@@ -8,6 +10,7 @@ from torch import Tensor
 
 from lmgtorch.basis.multilinear import Multilinear
 from lmgtorch.errors import SolveError
+from lmgtorch.regions import distances_around
 from lmgtorch.solvers.problem import Problem
 from lmgtorch.space import Angle, Range, Space
 
@@ -68,8 +71,6 @@ def _signed_distances(extent: Space, is_inside: np.ndarray, sampling: list[float
     """From each pixel to the region's edge, in margins. They are negative inside."""
     if not is_inside.any():
         return np.ones(is_inside.shape)
-    # Half a turn is added at each end of an angle, so that distances go the short way round.
-    padding = [count // 2 * isinstance(axis, Angle) for axis, count in zip(extent.axes, is_inside.shape, strict=True)]
-    padded = np.pad(is_inside, [(each, each) for each in padding], mode="wrap")
-    outside, inside = (np.asarray(ndimage.distance_transform_edt(each, sampling)) for each in (~padded, padded))
-    return np.asarray(outside - inside)[tuple(slice(each, -each or None) for each in padding)]
+    depth = partial(ndimage.distance_transform_edt, sampling=sampling)
+    outside, inside = (distances_around(extent, each, depth) for each in (~is_inside, is_inside))
+    return np.asarray(outside - inside)

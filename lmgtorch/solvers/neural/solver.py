@@ -106,7 +106,7 @@ class Neural(Solver):
         return max(answers, key=lambda answer: problem.check(answer).score)
 
     def _attempt(self, problem: Problem, horizon: int, number: int) -> Answer:
-        training, is_warm = self._start(problem, horizon, number)
+        training = self._start(problem, horizon, number)
         checkpoint, schedule = self._checkpoint(problem, number), Schedule.of_at_most(self.max_steps)
         best = training.weights()
         if saved := checkpoint.load():
@@ -116,9 +116,8 @@ class Neural(Solver):
         margin = _CLEARLY if problem.task.bounded and problem.temperature_is_default else _CLEARLY_AT_ANY_TEMPERATURE
         description = f"network, attempt {number + 1}"
         while schedule.step < schedule.end:
-            residual = (
-                training.step(_RATE * schedule.rate, 0 if is_warm else schedule.easing) / problem.modelled.costs.scale
-            )
+            easing = 0 if training.has_inherited else schedule.easing
+            residual = training.step(_RATE * schedule.rate, easing) / problem.modelled.costs.scale
             schedule.step += 1
             if not schedule.is_time_to_check:
                 problem.log(residual, description)
@@ -130,7 +129,7 @@ class Neural(Solver):
             if schedule.is_best(standing, margin):
                 best = weights
             schedule.standings.append(standing)
-            if self.stop_early or is_warm:
+            if self.stop_early or training.has_inherited:
                 schedule.end_search_if_stalled()
             if schedule.has_relapsed:
                 training.go_back_to(best)
@@ -142,17 +141,17 @@ class Neural(Solver):
         is_beaten = [any(other.beats(each, _CLEARLY) for other in standings) for each in standings]
         return candidates[is_beaten.index(min(is_beaten))]
 
-    def _start(self, problem: Problem, horizon: int, number: int) -> tuple[Training, bool]:
-        """Also whether it starts from the networks of `init`. A retry does not start from what has just failed."""
+    def _start(self, problem: Problem, horizon: int, number: int) -> Training:
+        """From the networks of `init`, if they are of use. A retry does not start from what has just failed."""
         law, seed = self._law(problem), seeds.stream(problem.seed, f"neural attempt {number}")
         if number == 0:
             if not (training := Training(problem, horizon, law, seed)).has_inherited:
-                return training, False
+                return training
             (answer,) = self._handovers(problem, _answer(problem, training, training.weights()), only_likeliest=True)
             # Networks that run away have learned from a model that was far off, and recover slower than new ones learn.
             if problem.check(answer).rollouts.ran_away.double().mean() <= _MOST_RUNAWAYS:
-                return training, True
-        return Training(dataclasses.replace(problem, init=None), horizon, law, seed), False
+                return training
+        return Training(dataclasses.replace(problem, init=None), horizon, law, seed)
 
     def _law(self, problem: Problem) -> VerifiedLaw | None:
         return law if self.local_law and isinstance(law := problem.target.law(), VerifiedLaw) else None
