@@ -25,6 +25,7 @@ NOMINAL = (
 )
 TASKS = ("acrobot", "pendubot", "double_cartpole", "planar_quadrotor", "quadrotor")
 DOUBLE_PENDULUMS = TASKS[:2]
+TOOLS = SHARED.parent / "tools"
 PARTS = ("exact", "functions", "learned", "leaderboard", "grid", "growth")
 
 
@@ -39,10 +40,16 @@ def train(name: str, seed: int, scratch: Path, *overrides: str) -> Run | None:
 
 
 def task_row(name: str, seed: int, scratch: Path, *overrides: str) -> list[object]:
+    """A double pendulum with its shipped costs also gets the leaderboard's scores."""
     if (run := train(name, seed, scratch, *overrides)) is None:
         return [name, seed, "refused"]
     success, cost = (run.metrics["evaluation"][0][key]["mean"] for key in ("success_rate", "cost"))
-    return [name, seed, run.metrics["model"]["steps"], f"{success:.1%}", f"{cost:.0f}", f"{run.seconds:.0f}"]
+    row = [name, seed, run.metrics["model"]["steps"], f"{success:.1%}", f"{cost:.0f}", f"{run.seconds:.0f}"]
+    if name in DOUBLE_PENDULUMS and overrides != NOMINAL and TOOLS.exists():
+        sys.path.append(str(TOOLS))
+        scores = importlib.import_module("double_pendulum_score").scores(run.controller(), name)
+        row.append(f"{scores['performance']:.3f}, {scores['robustness']:.3f}")
+    return row
 
 
 def function_row(name: str, seed: int) -> list[object]:
@@ -53,14 +60,6 @@ def function_row(name: str, seed: int) -> list[object]:
     seconds, (outcome,) = time.perf_counter() - started, lmg.evaluate(controller, task, plant, trial)
     success, cost = map(outcome.scores.mean, ("success_rate", "cost"))
     return [name, seed, 0, f"{success:.1%}", f"{cost:.0f}", f"{seconds:.0f}"]
-
-
-def leaderboard_row(name: str, seed: int, scratch: Path, model: str) -> list[object]:
-    sys.path.append(str(SHARED.parent / "tools"))
-    if (run := train(name, seed, scratch, f"model={model}")) is None:
-        return [name, model, seed, "refused"]
-    scores = importlib.import_module("double_pendulum_score").scores(run.controller(), name)
-    return [name, model, seed, f"{scores['performance']:.3f}", f"{scores['robustness']:.3f}", f"{run.seconds:.0f}"]
 
 
 def grid_row(name: str, solver: str, alpha: float) -> list[object]:
@@ -114,8 +113,6 @@ def main() -> None:
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
     arguments = parser.parse_args()
     seeds, parts = range(arguments.seeds), set(arguments.parts)
-    if not (SHARED.parent / "tools").exists():
-        parts.discard("leaderboard")
 
     def table(part: str, header: list[str], row: Callable[..., list[object]], cases: list[tuple[object, ...]]) -> None:
         if part in parts:
@@ -127,10 +124,9 @@ def main() -> None:
         runs = [(name, seed, scratch) for seed in seeds for name in TASKS]
         table("exact", header, task_row, [(*run, *NOMINAL * (run[0] in DOUBLE_PENDULUMS)) for run in runs])
         table("functions", header, function_row, [*itertools.product(("double_cartpole", "quadrotor"), seeds)])
+        header.append("performance, robustness")
         table("learned", header, task_row, [(*run, "model=mlp") for run in runs])
-        header = ["task", "model", "seed", "performance", "robustness", "seconds"]
-        scored = [(*run, model) for model in ("exact", "mlp") for run in runs if run[0] in DOUBLE_PENDULUMS]
-        table("leaderboard", header, leaderboard_row, [*scored])
+        table("leaderboard", header, task_row, [run for run in runs if run[0] in DOUBLE_PENDULUMS])
     solves = itertools.product(("gym_pendulum", "cartpole"), ("auto", "neural"), (0, 0.95))
     table("grid", ["task", "solver", "α", "returns", "solve (s)"], grid_row, [*solves])
     table(

@@ -268,7 +268,7 @@ def test_nan_that_only_a_rollout_meets_is_named():
     def model(x, u):
         return torch.where(x.requires_grad & (len(x) == 256) & (x > 30), math.nan, heater_model(x, u))
 
-    with pytest.raises(lmg.InputError, match=r"the model returned a non-finite number at the state \[3"):
+    with pytest.raises(lmg.InputError, match=r"the model returned a non-finite number at \w+ = 3"):
         lmg.solve(HEATER, model, solver="neural")
 
 

@@ -41,6 +41,11 @@ class LawRegion(nn.Module, Part):
         level, demand = (error @ self.factor).square().sum(-1), (error @ self.demand).square().amax(-1)
         return level.minimum(demand.maximum(self.shrink * level))
 
+    @property
+    def first_clip(self) -> float:
+        """The lowest value of |e·F|² at which the law clips, then or later."""
+        return float(1 / torch.linalg.solve(self.factor, self.demand).square().sum(0).max())
+
     def scaled(self, size: float) -> "LawRegion":
         """The region that is `size` times as wide."""
         return LawRegion(self.factor / size, self.demand / size, self.shrink)

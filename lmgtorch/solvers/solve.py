@@ -20,7 +20,6 @@ from lmgtorch.errors import InputError, SolveError
 from lmgtorch.game import Game
 from lmgtorch.plants.variations import UncertaintySet, alone_or_crossed
 from lmgtorch.solvers import SOLVERS, Solver
-from lmgtorch.solvers.answer import Answer
 from lmgtorch.solvers.check.starts import checked_starts
 from lmgtorch.solvers.check.verdict import MIN_SHARE, Check, checked_share
 from lmgtorch.solvers.local.target import Target
@@ -141,15 +140,13 @@ def prepare(
 
 
 @torch.no_grad()
-def controller_for(
-    problem: Problem, solver: Solver, *, may_fail: Callable[[Answer], bool] = lambda _: False
-) -> Controller:
-    """`may_fail` marks the answers that are of use even if they fail the check, as one is that only explores."""
+def controller_for(problem: Problem, solver: Solver, *, may_fail: bool = False) -> Controller:
+    """`may_fail` is for a controller that only explores, and so is of use even if it fails the check."""
     task, model, steps_before = problem.task, problem.modelled.model, problem.log.steps
     with hardware.memory_errors_reported("the solve"):
         answer = solver.solve(problem)
         verdict = problem.check(answer)
-    if verdict.failure is not None and not may_fail(answer):
+    if verdict.failure is not None and not may_fail:
         raise SolveError(verdict.failure.message)
     diagnostics = Diagnostics(
         horizon=task.horizon,

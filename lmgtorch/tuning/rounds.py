@@ -14,7 +14,7 @@ from lmgtorch.data.transitions import FOLDS, Transitions
 from lmgtorch.dynamics import Descent, FitStep, fit
 from lmgtorch.errors import InputError, SolveError
 from lmgtorch.plants import Plant
-from lmgtorch.solvers import Auto, Solver
+from lmgtorch.solvers import Auto, Neural, Solver
 from lmgtorch.solvers.check.verdict import MIN_SHARE
 from lmgtorch.solvers.solve import controller_for, prepare, solver_of
 from lmgtorch.task import Task
@@ -93,11 +93,11 @@ def learn(
         options: dict[str, Any] = {"temperature": temperature, "starts": starts, "seed": round_seed, "init": network}
         try:  # this controller need not work from every start, and a network that fails goes on learning
             problem, _ = prepare(task, earlier := fitted.model, alpha, solver=quick, min_share=0, **options)
-            controller = controller_for(problem, quick, may_fail=lambda answer: answer.solver == "neural")
+            controller = controller_for(problem, quick, may_fail=isinstance(quick, Neural))
         except SolveError:  # the model is still too poor
             controller = None
         else:
-            network = controller if controller.diagnostics.solver == "neural" else None
+            network = controller if isinstance(quick, Neural) else None
 
 
 @torch.no_grad()

@@ -21,9 +21,10 @@ SIZES = (0.5, 1.0, 2.0, 4.0, 16.0)
 """The multiples of the region at which the law may take over. The first leaves a margin for errors of the model."""
 _WEAK_GAIN = 0.67
 _COST_TOLERANCE, _MOST_BAD = 0.25, 0.05
-_LEVELS, _SAMPLES_A_LEVEL = 28, 36
-# The lowest level, as a share of that at which the actions first clip.
-_LOWEST_LEVEL = 2.0**-16
+_LEVELS, _SAMPLES_A_LEVEL = 36, 36
+# The lowest level, as a share of that at which the actions first clip. If a plant is hard to balance, the slight
+# curvature of a learned model leaves a region that is thousands of times narrower.
+_LOWEST_LEVEL = 2.0**-27
 # A cost with a kink looks quadratic at one scale only, so the law must be good over this wide a span of levels.
 _SHORTEST_SPAN = 30
 _SETTLED = 0.02
@@ -43,7 +44,7 @@ def region_of(modelled: ModelledTask, regulator: Regulator, law: LocalLaw) -> tu
 
     anywhere = law.error(modelled.sample_states)
     highest = float(_level(anywhere, factor).max())
-    first_clip = 1 / float((torch.linalg.solve(factor, demand)).square().sum(0).max().clamp(min=1 / highest))
+    first_clip = min(LawRegion(factor, demand, 0).first_clip, highest)
     levels = torch.logspace(math.log10(_LOWEST_LEVEL * first_clip), math.log10(highest), _LEVELS).to(widths)
     errors = _samples(modelled, regulator, factor, demand, levels, anywhere)
     errors = law.error(modelled.task.state.confine(regulator.state + errors))

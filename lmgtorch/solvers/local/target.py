@@ -33,6 +33,11 @@ class VerifiedLaw(NamedTuple):
     safe_size: float
     """The multiple of the region from which the law converges even with a weak actuator."""
 
+    @property
+    def surroundings(self) -> Float[Tensor, "state state"]:
+        """The factor of the region's ellipsoid, widened if it is tiny, until the law uses a quarter of its range."""
+        return self.region.factor / max(self.region.first_clip / 16, 1) ** 0.5
+
     def policy(self, task: Task, game: Game) -> LocalLaw:
         return _policy(task, game, self.regulator)
 

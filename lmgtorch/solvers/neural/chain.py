@@ -93,10 +93,10 @@ class Chain:
             features.append(policy.features.forward(x))
 
         path, actions, unconfined = torch.stack(states), torch.stack(commands), torch.stack(reached)
-        _require_finite("the model", unconfined.sum(-1), path)
+        self._require_finite("the model", unconfined.sum(-1), path)
         costs = self._step_costs(path, actions[-STEPS:], _CHEAPER**-easing)
         costs = costs + self._first_heat**easing * self._softness * self._divergences(chains)
-        _require_finite("the cost", costs, path)
+        self._require_finite("the cost", costs, path)
         costs = costs + self._limits.cost(path[:-1], unconfined)
         if self._barrier is not None:
             costs = costs + _CHEAPER**-easing * self._barrier(path[1:].flatten(0, 1)).view_as(costs)
@@ -157,6 +157,13 @@ class Chain:
         )
         return states, settings, self._policy.layout.command_for(self._perturbations.idle_actions(ROLLOUTS))
 
+    def _require_finite(self, name: str, results: Float[Tensor, "steps n"], path: Tensor) -> None:
+        if len(bad := (~results.isfinite()).nonzero()):
+            raise InputError(
+                f"{name} returned a non-finite number at {self._task.state.label(path[bad[0, 0], bad[0, 1]])}; "
+                "it must be finite over the declared ranges"
+            )
+
     def _clipped(self, gradient: Tensor) -> Tensor:
         """Near an unstable motion a few rollouts have huge gradients, which would drown all the others."""
         gradient = _without_nan(gradient)
@@ -169,11 +176,3 @@ class Chain:
 def _without_nan(gradient: Tensor) -> Tensor:
     """A root of zero in one rollout, as when a tank is empty, must not spoil the gradient of all the others."""
     return gradient.nan_to_num(0, 0, 0)
-
-
-def _require_finite(name: str, results: Float[Tensor, "steps n"], path: Tensor) -> None:
-    if len(bad := (~results.isfinite()).nonzero()):
-        raise InputError(
-            f"{name} returned a non-finite number at the state {path[bad[0, 0], bad[0, 1]].tolist()}; "
-            "it must be finite over the declared ranges"
-        )

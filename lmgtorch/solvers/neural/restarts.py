@@ -45,7 +45,7 @@ def restart_states(problem: Problem, generator: torch.Generator) -> Float[Tensor
     ]
     if isinstance(law := problem.target.law(), VerifiedLaw):
         errors = offsets(around)
-        sizes = log_uniform(around, *_REGION_SIZES) / (errors @ law.region.factor).norm(dim=-1, keepdim=True)
+        sizes = log_uniform(around, *_REGION_SIZES) / (errors @ law.surroundings).norm(dim=-1, keepdim=True)
         parts.append(centre + sizes.clamp(max=1) * errors)
     x = task.state.confine(torch.cat(parts))
     return x[~task.in_goal(x) & ~task.is_forbidden(x)]

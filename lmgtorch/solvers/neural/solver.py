@@ -75,9 +75,7 @@ class Neural(Solver):
         return self if _combinations(task) <= _MOST_COMBINATIONS else None
 
     def for_exploring(self, task: Task) -> Solver:
-        return dataclasses.replace(
-            self, max_steps=min(self.max_steps, _EXPLORING_STEPS), stop_early=True, attempts=1, horizon=None
-        )
+        return Explorer(max_steps=min(self.max_steps, _EXPLORING_STEPS), attempts=1, local_law=self.local_law)
 
     def validate(self, task: Task, device: torch.device) -> None:
         if (count := _combinations(task)) > _MOST_COMBINATIONS:
@@ -116,7 +114,7 @@ class Neural(Solver):
         margin = _CLEARLY if problem.task.bounded and problem.temperature_is_default else _CLEARLY_AT_ANY_TEMPERATURE
         description = f"network, attempt {number + 1}"
         while schedule.step < schedule.end:
-            easing = 0 if training.has_inherited else schedule.easing
+            easing = self._easing(training, schedule)
             residual = training.step(_RATE * schedule.rate, easing) / problem.modelled.costs.scale
             schedule.step += 1
             if not schedule.is_time_to_check:
@@ -140,6 +138,9 @@ class Neural(Solver):
         standings = [_standing(problem, training.perturbations, each) for each in candidates]
         is_beaten = [any(other.beats(each, _CLEARLY) for other in standings) for each in standings]
         return candidates[is_beaten.index(min(is_beaten))]
+
+    def _easing(self, training: Training, schedule: Schedule) -> float:
+        return 0 if training.has_inherited else schedule.easing
 
     def _start(self, problem: Problem, horizon: int, number: int) -> Training:
         """From the networks of `init`, if they are of use. A retry does not start from what has just failed."""
@@ -179,6 +180,16 @@ class Neural(Solver):
 
         place = None if problem.checkpoint is None else Checkpoints(problem.checkpoint, self.checkpoint_seconds)
         return Checkpoint(place, [options, numbers, problem.uncertainty], samples)
+
+
+class Explorer(Neural):
+    """For the rounds of learning. Its problem stays eased, since its job is to take the data to the target.
+
+    On a poor model, the real price of actions makes it best to stay where the data already are.
+    """
+
+    def _easing(self, training: Training, schedule: Schedule) -> float:
+        return 1
 
 
 def _combinations(task: Task) -> int:

@@ -196,7 +196,7 @@ def _features(problem: Problem) -> Features:
     task, centre, gain, factor = problem.task, problem.target.state, None, None
     if isinstance(law := problem.target.law(), VerifiedLaw):
         low, high, _ = task.action.bounds(centre)
-        gain, factor = law.regulator.gain * (2 / (high - low))[:, None], law.region.factor
+        gain, factor = law.regulator.gain * (2 / (high - low))[:, None], law.surroundings
     features = Features(task.state, centre, gain, factor)
     features.projection = features.projection.float()  # the centre keeps the digits of the states
     return features
