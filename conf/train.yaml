@@ -1,7 +1,7 @@
 defaults:
   - outputs
   - _self_
-  - model: nrbf
+  - model: auto
   - solver: auto
   - task: paper_pendulum  # last, so that a task can set the keys below
   - experiment: null
@@ -10,6 +10,8 @@ defaults:
 alpha: 0.75  # robustness, from 0 to 1, or auto
 temperature: null  # null: the task's
 min_share: 0.9  # the share of the trial's starts from which the controller must work on its model
+memory: true  # whether a built-in model may see the past, if the data show dead time or a hidden state
+offset_free: true  # whether the controller estimates a constant load near its target, and cancels it
 seed: 0
 device: cpu  # where the solver runs
 vary: null  # the plants to test on, such as {mass:[1,1.5,2]}; null: the task's own

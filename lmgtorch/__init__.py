@@ -11,6 +11,7 @@ from lmgtorch.evaluation.robustness import robustness
 from lmgtorch.evaluation.trial import Trial
 from lmgtorch.export.c_files import export_c
 from lmgtorch.export.onnx_file import export_onnx
+from lmgtorch.identification.choice import identify
 from lmgtorch.logs.log import Log
 from lmgtorch.logs.read import read_log
 from lmgtorch.runs.stored import load
@@ -46,6 +47,7 @@ __all__ = [
     "evaluate",
     "export_c",
     "export_onnx",
+    "identify",
     "learn",
     "load",
     "plants",

@@ -28,17 +28,21 @@ class Range:
 
     Args:
         rate_of: For a state that no sensor reads, the name of the state whose change per second it is.
+        slew: For an action, the most by which it may change in a second.
     """
 
     low: float
     high: float
     rate_of: str | None = None
+    slew: float | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "low", checks.finite("a range's low end", self.low))
         object.__setattr__(self, "high", checks.finite("a range's high end", self.high))
         if self.low >= self.high:
             raise InputError(f"a range needs low < high, not [{self.low:g}, {self.high:g}]")
+        if self.slew is not None:
+            object.__setattr__(self, "slew", checks.positive("slew", self.slew))
 
 
 @dataclass(frozen=True)
@@ -122,6 +126,10 @@ class Space:
     def bounds(self, like: Tensor) -> Bounds:
         """The axes' ends, with the dtype and device of `like`."""
         return self._constants_for(like).bounds
+
+    def middle(self, like: Tensor) -> Float[Tensor, " dim"]:
+        low, high, _ = self.bounds(like)
+        return (low + high) / 2
 
     def _make_constants(self, like: Tensor) -> _Constants:
         exact = torch.tensor([[axis.low, axis.high] for axis in self.axes], dtype=torch.float64)
@@ -215,6 +223,8 @@ class Space:
         """One point in words, rounded to a ten-thousandth of each range."""
         parts = []
         for name, axis, value in zip(self.names, self.axes, self.wrap(x).tolist(), strict=True):
+            if name.endswith("]") and "[-" in name:  # an axis of memory says nothing new about a state at rest
+                continue
             digits = 4 - math.ceil(math.log10(axis.high - axis.low))
             parts.append(f"{name} = {round(value, digits) + 0:.6g}")
         return ", ".join(parts)
@@ -234,8 +244,9 @@ def _describe_axis(axis: Axis) -> object:
     match axis:
         case Angle():
             return "angle"
-        case Range(low, high, rate_of):
-            return [low, high] if rate_of is None else {"range": [low, high], "rate_of": rate_of}
+        case Range(low, high, rate_of, slew):
+            given = {key: value for key, value in (("rate_of", rate_of), ("slew", slew)) if value is not None}
+            return {"range": [low, high], **given} if given else [low, high]
         case Gaussian(sigma):
             return {"sigma": sigma}
         case Choice(values):
@@ -243,16 +254,20 @@ def _describe_axis(axis: Axis) -> object:
 
 
 def _read_axis(name: str, description: Any) -> Axis:
+    others: Any
     match description:
         case "angle":
             return Angle()
         case [low, high]:
             return Range(low, high)
-        case {"range": [low, high], "rate_of": rate_of, **others} if not others:
-            return Range(low, high, rate_of)
+        case {"range": [low, high], **others} if others.keys() <= {"rate_of", "slew"}:
+            return Range(low, high, **others)
         case {"sigma": sigma, **others} if not others:
             return Gaussian(sigma)
         case {"choice": [*values], **others} if not others:
             return Choice(*values)
-    forms = "`angle`, `[low, high]`, `{range: [low, high], rate_of: name}`, `{choice: [values]}` or `{sigma: number}`"
+    forms = (
+        "`angle`, `[low, high]`, `{range: [low, high], rate_of: name}`, `{range: [low, high], slew: number}`, "
+        "`{choice: [values]}` or `{sigma: number}`"
+    )
     raise InputError(f"axis {name!r} must be {forms}, not {description!r}")

@@ -1,5 +1,8 @@
 """What a control problem is."""
 
+import dataclasses
+import inspect
+import itertools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -35,6 +38,10 @@ class System:
     state: Space
     action: Space
     dt: float
+    setpoint: Space | None = None
+    """The targets that are given at run time."""
+    exogenous: Space | None = None
+    """The measured inputs that the controller does not set."""
 
     def __post_init__(self) -> None:
         if not (isinstance(self.state, Space) and isinstance(self.action, Space)):
@@ -53,6 +60,83 @@ class System:
                     f"rate_of must name a measured state that has no other rate ({', '.join(free)}), not {position!r}"
                 )
             free.remove(position)
+        self._check_signals()
+
+    def _check_signals(self) -> None:
+        if any(isinstance(axis, Range) and axis.slew for axis in self.state.axes):
+            raise InputError("only an action takes a slew limit")
+        for name, space in self.signals.items():
+            plain = isinstance(space, Space) and all(
+                isinstance(axis, Range) and axis == Range(axis.low, axis.high) for axis in space.axes
+            )
+            if not plain:
+                raise InputError(f"{name} must be a Space of plain ranges, such as Space(y=Range(30, 70))")
+            if not self.bounded:
+                raise InputError(f"{name} needs actions with limits")
+        if self.exogenous and (shared := set(self.exogenous.names) & {*self.state.names, *self.action.names}):
+            raise InputError(f"{min(shared)} cannot be both exogenous and a state or an action")
+
+    @property
+    def signals(self) -> dict[str, Space]:
+        """Those of the set-points and the measured inputs that the task has, by their keywords."""
+        both = {"setpoint": self.setpoint, "exogenous": self.exogenous}
+        return {name: space for name, space in both.items() if space is not None}
+
+    @cached_property
+    def inputs(self) -> Space:
+        """The action, and then the measured inputs."""
+        pairs = (zip(each.names, each.axes, strict=True) for each in (self.action, self.exogenous) if each is not None)
+        return Space(**dict(itertools.chain(*pairs)))
+
+    @cached_property
+    def driven(self) -> "System":
+        """The system as data and learned models see it, with every input as an action."""
+        return System(state=self.state, action=self.inputs, dt=self.dt)
+
+    def with_usual_exogenous(self, u: Float[Tensor, "n action"]) -> Float[Tensor, "n input"]:
+        """Actions with each measured input in the middle of its range. Rows that hold those already stay as they are."""
+        if u.shape[-1] == len(self.inputs):
+            return u
+        return torch.cat([u, self.inputs.middle(u)[len(self.action) :].expand(u.shape[0], -1)], dim=1)
+
+    @cached_property
+    def largest_moves(self) -> list[float]:
+        """By how much each action may change in one period."""
+        return [self.dt * ((axis.slew if isinstance(axis, Range) else None) or math.inf) for axis in self.action.axes]
+
+    @property
+    def needs_feedback(self) -> bool:
+        """Whether the action depends on more than the state, whatever the model is."""
+        return bool(self.signals) or min(self.largest_moves) < math.inf
+
+    def with_keywords(self, function: Callable[..., Tensor], like: object = None) -> Callable[..., Tensor]:
+        """A cost or a model that is given the signals that its signature, or that of `like`, names.
+
+        The result takes `setpoint` and `exogenous` of shape (n, dim). Each defaults to the middle of its ranges.
+        """
+        wanted = self.keywords_of(like or function)
+
+        def called(x: Tensor, *others: Tensor, **given: Tensor) -> Tensor:
+            values: dict[str, Tensor] = {}
+            for name, space in self.signals.items():
+                values[name] = given.get(name, space.middle(x)).to(x).expand(*x.shape[:-1], -1)
+                values = dict(zip(space.names, values[name].unbind(-1), strict=True)) | values
+            return function(x, *others, **{name: values[name] for name in wanted})
+
+        return called if self.signals else function
+
+    def keywords_of(self, function: object) -> list[str]:
+        """`setpoint` and `exogenous`, or the names of their axes, as far as a function takes them after the state."""
+        if not self.signals:
+            return []
+        try:
+            _, *parameters = inspect.signature(getattr(function, "forward", function)).parameters.values()  # type: ignore[arg-type]
+        except ValueError:  # a built-in function, or one without named arguments
+            return []
+        if any(each.kind is each.VAR_KEYWORD for each in parameters):
+            return list(self.signals)
+        known = {*self.signals, *(name for space in self.signals.values() for name in space.names)}
+        return [each.name for each in parameters if each.name in known]
 
     @cached_property
     def sensing(self) -> Sensing:
@@ -73,7 +157,7 @@ class System:
     @property
     def system(self) -> "System":
         """This without a task's functions, which can be neither stored nor pickled."""
-        return System(state=self.state, action=self.action, dt=self.dt)
+        return System(**{field.name: getattr(self, field.name) for field in dataclasses.fields(System)})
 
     def nearest_action(self, u: Float[Tensor, "n action"]) -> Float[Tensor, "n action"]:
         """Within the limits, and one of the values of each choice."""
@@ -104,7 +188,8 @@ class Task(System):
     """Spaces, a time step and a cost. Each function maps a tensor of shape (..., dim) to shape (...).
 
     Args:
-        cost: q(x), the cost of one step.
+        cost: q(x), the cost of one step. It may take `setpoint` and `exogenous` as keywords. If it does not take
+            `setpoint`, each set-point is the target of the state of its name, and moves the cost along that axis.
         action_cost: r(u), the cost of one step's action.
         goal: True where an episode ends. It makes the horizon first exit.
         forbidden: True where the state must not go.
@@ -113,7 +198,7 @@ class Task(System):
         temperature: λ. The default is 1% of the largest one-step cost, or 1 for Gaussian actions.
     """
 
-    cost: Function
+    cost: Callable[..., Tensor]
     action_cost: Function | None = None
     goal: Function | None = None
     forbidden: Function | None = None
@@ -131,6 +216,13 @@ class Task(System):
             raise InputError("Gaussian actions take no action_cost: their price is temperature/sigma²")
         if not self.bounded and self.forbidden is not None:
             raise InputError("forbidden states need actions with limits; with Gaussian ones, add a smooth cost instead")
+        if self.signals and self.goal is not None:
+            raise InputError(f"{next(iter(self.signals))} is for a task that holds a target, and this one has a goal")
+        if self.setpoint and self.moves_cost and (unknown := set(self.setpoint.names) - set(self.state.names)):
+            raise InputError(
+                f"the set-point {min(unknown)} must have the name of a state ({', '.join(self.state.names)}), "
+                "or the cost must take `setpoint` as a keyword"
+            )
         object.__setattr__(self, "penalty", checks.positive("penalty", self.penalty))
         if self.temperature is not None:
             object.__setattr__(self, "temperature", checks.positive("temperature", self.temperature))
@@ -145,8 +237,24 @@ class Task(System):
             return "discounted"
         return "average cost" if self.goal is None else "first exit"
 
+    @cached_property
+    def state_cost(self) -> Callable[..., Tensor]:
+        """The cost, which is at the default set-point unless it is given another."""
+        return self.with_keywords(self.cost)
+
+    @property
+    def moves_cost(self) -> bool:
+        """Whether the set-points move a cost that does not itself know of them."""
+        return self.setpoint is not None and not {"setpoint", *self.setpoint.names} & {*self.keywords_of(self.cost)}
+
+    @property
+    def regulates(self) -> bool:
+        """Whether all that it asks is to hold a target, with actions that are ranges."""
+        has_ranges = all(isinstance(axis, Range) for axis in self.action.axes)
+        return has_ranges and self.goal is None and self.forbidden is None
+
     def step_cost(self, x: Float[Tensor, "n state"]) -> Float[Tensor, " n"]:
-        return apply_to_rows("the cost", self.cost, self.state.wrap(x))
+        return apply_to_rows("the cost", self.state_cost, self.state.wrap(x))
 
     def cost_anywhere(self, x: Float[Tensor, "n state"]) -> Float[Tensor, " n"]:
         """A cost need only be finite within the ranges. Where it is not, it is what it is at their edge."""
@@ -154,7 +262,7 @@ class Task(System):
             return self.step_cost(x)
         except InputError:
             at_edge = self.step_cost(self.state.confine(x))
-            cost = checks.call_in_own_precision("the cost", self.cost, self.state.wrap(x))[0].to(x)
+            cost = checks.call_in_own_precision("the cost", self.state_cost, self.state.wrap(x))[0].to(x)
             return torch.where(cost.isfinite(), cost, at_edge)
 
     def step_action_cost(self, u: Float[Tensor, "n action"]) -> Float[Tensor, " n"]:

@@ -18,8 +18,8 @@ from lmgtorch.solvers import SOLVERS, Solver
 from lmgtorch.space import Space
 from lmgtorch.task import System, Task
 
-_PLANTS: dict[str, Callable[..., Plant]] = {**plants.SIMULATORS, "gymnasium": plants.Gymnasium}
-_MODELS: dict[str, Callable[..., Model]] = {**dynamics.LEARNED, "exact": dynamics.Exact}
+_PLANTS: dict[str, Callable[..., Plant]] = {**plants.SIMULATORS, "gymnasium": plants.Gymnasium, "tclab": plants.TCLab}
+_MODELS: dict[str, Callable[..., Model]] = {"auto": dynamics.NRBF, **dynamics.LEARNED, "exact": dynamics.Exact}
 
 
 class Setup(NamedTuple):
@@ -30,6 +30,8 @@ class Setup(NamedTuple):
     log: Settings
     """How to read its logs."""
     plausible: UncertaintySet | None
+    cannot_predict: str | None = None
+    """Why results on the plant, which is then a surrogate, are not to be believed."""
 
     def required_plant(self) -> Plant:
         if self.plant is None:
@@ -83,8 +85,12 @@ def _setup(
     penalty: float = Task.penalty,
     discount: float | None = None,
     temperature: float | None = None,
+    setpoint: Settings | None = None,
+    exogenous: Settings | None = None,
 ) -> Setup:
-    system = System(state=Space.from_description(state), action=Space.from_description(action), dt=dt)
+    given = {"state": state, "action": action, "setpoint": setpoint, "exogenous": exogenous}
+    spaces = {key: Space.from_description(each) for key, each in given.items() if each or key in ("state", "action")}
+    system = System(**spaces, dt=dt)
 
     def function(key: str, table: Mapping[str, Any], settings: Settings | None, space: Space = system.state) -> Any:
         if settings is None:
@@ -95,8 +101,7 @@ def _setup(
         return make(f"task.{key}", table, settings, function_is_result=True, space=space, dt=system.dt)
 
     task = Task(
-        state=system.state,
-        action=system.action,
+        **spaces,
         dt=system.dt,
         cost=function("cost", objectives.COSTS, cost),
         action_cost=function("action_cost", objectives.COSTS, action_cost, system.action),

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from lmgtorch.control.estimator import Estimator
+from lmgtorch.control.tracking import Tracking
 from lmgtorch.dynamics.frozen import FrozenModel
 from lmgtorch.game import Game
 from lmgtorch.plants.translation import Translation
@@ -53,3 +54,4 @@ class Contents(NamedTuple):
     average_cost: float
     diagnostics: Diagnostics
     translation: Translation | None = None
+    tracking: Tracking | None = None

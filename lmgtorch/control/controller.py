@@ -36,6 +36,8 @@ class Controller(nn.Module):
         self.system, self.state, self.action = contents.system, contents.system.state, contents.system.action
         self.game, self.model, self.value_function = contents.game, contents.model, contents.value_function
         self.policy, self.estimator = contents.policy, contents.estimator
+        self.tracking = contents.tracking
+        """What `start` adds to the policy: set-points, offset removal and slew limits."""
         self.translation = contents.translation
         """How an environment's observations and actions relate to the task's, for `act`."""
         self.average_cost = contents.average_cost
@@ -46,18 +48,37 @@ class Controller(nn.Module):
         self.register_buffer("precision", held.new_empty(0), persistent=False)
 
     def forward(self, x: Tensor | ArrayLike) -> Tensor | Array:
-        """The action, within its limits."""
-        return self._apply_to(x, self.policy.forward, self.action.confine)
+        """The action, within its limits. It knows no past, so it is at the default set-point, with no load."""
+        return self._apply_to(x, self._action, self.action.confine)
+
+    @property
+    def has_memory(self) -> bool:
+        """Whether its policy takes more of the past than the declared state holds."""
+        return len(self.model.state) > len(self.state)
+
+    @property
+    def needs_feedback(self) -> bool:
+        """Whether only `start` gives the whole controller."""
+        return self.has_memory or self.system.needs_feedback
 
     def act(self, observation: ArrayLike) -> Any:
         """For a controller trained on a Gymnasium task: from its observation to what its `step` takes."""
         if self.translation is None:
             raise InputError("act() needs a controller trained on a Gymnasium task; call controller(state) instead")
+        if self.has_memory:
+            raise InputError("this controller has memory, so one observation is not enough; use controller.start()")
         return self.translation.to_environment(self(self.translation.to_state(observation)))
 
     def start(self) -> Feedback:
-        """For a rig: a function from sensor readings to the action, called once every dt. It estimates the rates."""
-        return Feedback(self, self.estimator.start())
+        """For a rig: a function from sensor readings to the action, called once every dt.
+
+        It estimates the rates, remembers the past, follows set-points, removes offset and keeps the slew limits.
+        """
+        policy = self.policy.forward if self.tracking is None else self.policy.unlimited
+        limit = self.action.confine if self.tracking is None else None
+        return Feedback(
+            self.system, lambda x: self._computed(x, policy, limit).clone(), self.estimator.start(), self.tracking
+        )
 
     def expect_noise(self, noise: Mapping[str, float]) -> None:
         """Set the estimator's smoothing from the standard deviation of each position's readings."""
@@ -90,6 +111,10 @@ class Controller(nn.Module):
     def extra_repr(self) -> str:
         return f"alpha={self.game.alpha:g}, temperature={self.game.temperature:g}"
 
+    def _action(self, x: Tensor) -> Tensor:
+        action = self.policy.forward(x)
+        return action if self.tracking is None else self.tracking.commands(action)
+
     def _value(self, x: Tensor) -> Tensor:
         return self.value_function.forward(x) + self.value_function.offset
 
@@ -102,17 +127,20 @@ class Controller(nn.Module):
             raise InputError(f"a state has shape (..., {len(self.state)}) for {names}, not {tuple(x.shape)}")
         if not _all_finite(x):
             raise InputError("the state holds a non-finite number, so no action can be given for it")
+        whole = self.estimator.whole_state(x.reshape(-1, x.shape[-1]))
+        result = self._computed(whole, function, limit)
+        result = result.reshape(x.shape[:-1] + result.shape[1:])
+        return result.clone() if isinstance(states, Tensor) else result.numpy()
+
+    def _computed(self, x: Tensor, function: Function, limit: Function | None) -> Tensor:
         # Inference mode takes a fifth off a control step.
         with torch.inference_mode(not x.requires_grad):
-            batch, rows = x.reshape(-1, x.shape[-1]).to(self.precision), self.policy.rows_at_once
+            batch, rows = x.to(self.precision), self.policy.rows_at_once
             result = function(batch) if batch.shape[0] <= rows else torch.cat(list(map(function, batch.split(rows))))
             result = result.to(x.device, x.dtype if x.is_floating_point() else None)
             if not _all_finite(result):
                 raise SolveError("the controller has no finite answer at this state; check the model and the ranges")
-            if limit is not None:  # after the cast, since a mean or a rounding can pass a limit by one bit
-                result = limit(result)
-            result = result.reshape(x.shape[:-1] + result.shape[1:])
-        return result.clone() if isinstance(states, Tensor) else result.numpy()
+            return result if limit is None else limit(result)  # after the cast, since a rounding can pass a limit
 
 
 def _all_finite(values: Tensor) -> bool:

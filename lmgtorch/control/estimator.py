@@ -18,6 +18,7 @@ from jaxtyping import Float
 from torch import Tensor, nn
 
 from lmgtorch.dynamics.frozen import FrozenModel
+from lmgtorch.dynamics.learned import LearnedModel
 from lmgtorch.errors import InputError
 from lmgtorch.parts import Part
 from lmgtorch.task import System
@@ -41,8 +42,15 @@ class Filter(Protocol):
 class Estimator(nn.Module, Part):
     """Turns past readings and actions into the state that a policy takes."""
 
+    lags = False
+    """Whether its model takes each action one period late."""
+
     @abstractmethod
     def start(self) -> Filter: ...
+
+    def whole_state(self, x: Float[Tensor, "n declared"]) -> Float[Tensor, "n state"]:
+        """The policy's state when nothing is known of the past."""
+        return x
 
     @abstractmethod
     def expect_noise(self, noise: Mapping[str, float]) -> None:
@@ -52,8 +60,8 @@ class Estimator(nn.Module, Part):
 class RateFilter:
     """Follows a batch of rigs. Rates start at 0, and are exact again after the second reading."""
 
-    def __init__(self, system: System, rate_change: RateChange, smoothing: Sequence[float]) -> None:
-        self.system, self._rate_change = system, rate_change
+    def __init__(self, system: System, rate_change: RateChange, smoothing: Sequence[float], lags: bool = False) -> None:
+        self.system, self._rate_change, self._lags, self._earlier = system, rate_change, lags, torch.empty(0)
         self._smoothing, self._readings = torch.tensor(smoothing, dtype=torch.float64), 0
         self.state = torch.empty(0, len(system.state), dtype=torch.float64)
 
@@ -63,6 +71,8 @@ class RateFilter:
     ) -> Float[Tensor, "n state"]:
         space, dt, (measured, rates, positions) = self.system.state, self.system.dt, self.system.sensing
         state = readings.clone()
+        if self._lags:
+            action, self._earlier = self._earlier if self._readings > 1 else action, action
         if rates:
             state = readings.new_zeros(len(readings), len(space))
             state[:, measured] = readings
@@ -83,17 +93,21 @@ class RateEstimator(Estimator):
 
     Args:
         smoothing: For each rate, the share of an error that the filter keeps from one step to the next.
+        lags: Whether an action takes effect one period late. The default is what the model was fitted for.
     """
 
     name = "rates"
 
-    def __init__(self, system: System, model: FrozenModel, smoothing: Sequence[float] | None = None) -> None:
+    def __init__(
+        self, system: System, model: FrozenModel, smoothing: Sequence[float] | None = None, lags: bool | None = None
+    ) -> None:
         super().__init__()
+        self.lags = isinstance(model.inner, LearnedModel) and model.inner.lags if lags is None else lags
         self.system, self.model, rates = system, model, system.sensing.rates
         self.smoothing = [float(share) for share, _ in zip(smoothing or [0] * len(rates), rates, strict=True)]
 
     def start(self) -> RateFilter:
-        return RateFilter(self.system, self.rate_change, self.smoothing)
+        return RateFilter(self.system, self.rate_change, self.smoothing, self.lags)
 
     def rate_change(self, x: Float[Tensor, "n state"], u: Float[Tensor, "n action"]) -> Float[Tensor, "n rate"]:
         """What the model adds to each rate in one step. Past the ranges, it is what it is at their edge."""
@@ -114,4 +128,4 @@ class RateEstimator(Estimator):
         self.smoothing = [2 / (2 + index + math.sqrt(index * (index + 4))) for index in indices]
 
     def arguments(self) -> dict[str, Any]:
-        return {"system": self.system, "model": self.model, "smoothing": self.smoothing}
+        return {"system": self.system, "model": self.model, "smoothing": self.smoothing, "lags": self.lags}

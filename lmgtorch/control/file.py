@@ -15,9 +15,13 @@ from lmgtorch.basis.rbf import RBF
 from lmgtorch.basis.spline import Spline
 from lmgtorch.control.contents import Contents, Diagnostics
 from lmgtorch.control.estimator import RateEstimator
+from lmgtorch.control.history import History
 from lmgtorch.control.migration import migrated
 from lmgtorch.control.model_file import restored_model, stored_model
+from lmgtorch.control.tracking import Tracking
 from lmgtorch.dynamics.frozen import FrozenModel, Model
+from lmgtorch.dynamics.processes import memory_of
+from lmgtorch.dynamics.valve import Valve
 from lmgtorch.game import Game
 from lmgtorch.networks.features import Features
 from lmgtorch.networks.perceptron import Perceptron
@@ -40,8 +44,9 @@ _KINDS: tuple[type[Part], ...] = (
     *(Multilinear, Spline, RBF, PaperBasis),
     *(ActionNodePolicy, GradientPolicy, LocalLaw, JoinedPolicy, NetworkPolicy),
     *(BoundedBaseline, GaussianBaseline, RegionMap, LawRegion, Features, Perceptron),
-    RateEstimator,
+    *(RateEstimator, History, Tracking, Valve),
 )
+_SPACES = ("state", "action", "setpoint", "exogenous")
 PARTS = {kind.name: kind for kind in _KINDS}
 
 
@@ -56,6 +61,7 @@ def write_contents(contents: Contents, path: Path) -> None:
         "state": system.state.describe(),
         "action": system.action.describe(),
         "dt": system.dt,
+        **{name: space.describe() for name, space in system.signals.items()},
         "game": dataclasses.asdict(contents.game),
         "average_cost": contents.average_cost,
         "diagnostics": contents.diagnostics._asdict(),
@@ -63,6 +69,7 @@ def write_contents(contents: Contents, path: Path) -> None:
         "value": value,
         "policy": codec.describe(contents.policy, "policy"),
         "estimator": codec.describe(contents.estimator, "estimator"),
+        "tracking": codec.describe(contents.tracking, "tracking"),
         "translation": contents.translation and contents.translation.arguments(),
     }
     write_archive(path, document, tensors)
@@ -72,8 +79,8 @@ def read_contents(path: Path, document: dict[str, Any], tensors: dict[str, Tenso
     """`own` is the user's model, if the controller was solved on one."""
     with damage_reported(path):
         document = migrated(document)
-        state, action = (Space.from_description(document[name]) for name in ("state", "action"))
-        system, game = System(state=state, action=action, dt=document["dt"]), Game(**document["game"])
+        spaces = {name: Space.from_description(document[name]) for name in _SPACES if name in document}
+        system, game = System(**spaces, dt=document["dt"]), Game(**document["game"])
         description = document["model"]
     model = restored_model(description, tensors, system, own, path)
     with damage_reported(path):
@@ -89,8 +96,11 @@ def read_contents(path: Path, document: dict[str, Any], tensors: dict[str, Tenso
             float(document["average_cost"]),
             diagnostics._replace(remedies=tuple(diagnostics.remedies)),
             document["translation"] and Translation(system, **document["translation"]),
+            codec.build(document.get("tracking")),
         )
 
 
 def _codec(system: System, game: Game, model: FrozenModel, tensors: dict[str, Tensor]) -> PartCodec:
-    return PartCodec(PARTS, {"system": system, "space": system.state, "game": game, "model": model}, tensors)
+    whole = system if (memory := memory_of(model.inner)) is None else memory.whole
+    shared = {"system": whole, "declared": system, "space": whole.state, "game": game, "model": model}
+    return PartCodec(PARTS, shared, tensors)

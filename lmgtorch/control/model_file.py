@@ -1,5 +1,6 @@
 """A dynamics model in a controller file: its description, its tensors, and outputs that prove it is the same one."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,8 @@ from torch import Tensor, nn
 from lmgtorch import dynamics, plants
 from lmgtorch.archive import damage_reported
 from lmgtorch.dynamics.frozen import FrozenModel, Model, copy_of
+from lmgtorch.dynamics.kinds import name_of
+from lmgtorch.dynamics.processes import PROCESSES, Process
 from lmgtorch.errors import FileError, InputError
 from lmgtorch.hardware import CPU
 from lmgtorch.plants.base import numeric_attributes
@@ -19,10 +22,10 @@ _PROBES = 64
 
 
 def stored_model(model: FrozenModel, system: System) -> tuple[dict[str, Any], dict[str, Tensor]]:
-    x = system.state.scatter(_PROBES, model.precision.device)
+    x = model.state.scatter(_PROBES, model.precision.device)
     u = system.random_actions(_PROBES, torch.Generator().manual_seed(0)).to(x)
     tensors = {"probe.state": x, "probe.action": u, "probe.next_state": model(x, u)}
-    return _describe_model(model.inner), tensors | {
+    return described_model(model.inner), tensors | {
         _PREFIX + name: each for name, each in _tensors_of(model.inner).items()
     }
 
@@ -33,7 +36,7 @@ def restored_model(
     """`own` is the user's model, which takes the place of a built-in one."""
     with damage_reported(path):
         x, u, expected = (tensors[f"probe.{name}"] for name in ("state", "action", "next_state"))
-        built_in = _build_model(description, system)
+        built_in = built_model(description, system)
     if own is None and built_in is None:
         raise FileError(
             f"{path} was solved on your own model ({description.get('type')}), which it cannot rebuild; "
@@ -41,28 +44,29 @@ def restored_model(
             "or model=lmg.dynamics.Exact(MyPlant()) for a plant's equations"
         )
     stored = {name.removeprefix(_PREFIX): tensor for name, tensor in tensors.items() if name.startswith(_PREFIX)}
-    model = FrozenModel(_with_tensors(built_in if own is None else own, stored, path), system, CPU)
+    model = FrozenModel(with_tensors(built_in if own is None else own, stored, path), system, CPU)
     _require_same_outputs(model, x, u, expected, path)
     return model
 
 
-def _describe_model(model: Model) -> dict[str, Any]:
-    # Exact types: a user's subclass has code of its own.
-    for name, kind in dynamics.LEARNED.items():
-        if type(model) is kind:
-            return {"name": name, "arguments": model.arguments()}
+def described_model(model: Model) -> dict[str, Any]:
+    if isinstance(model, dynamics.LearnedModel) and (kind := name_of(model)):
+        return {"name": kind, "arguments": model.arguments()}
+    if isinstance(model, Process):
+        return {"name": model.name, "arguments": model.arguments()}
     for name, simulator in plants.SIMULATORS.items():
         if type(model) is dynamics.Exact and type(model.plant) is simulator:
             return {"name": "exact", "plant": name, "arguments": numeric_attributes(model.plant)}
     return {"name": "custom", "type": getattr(model, "__qualname__", type(model).__qualname__)}
 
 
-def _build_model(description: dict[str, Any], system: System) -> nn.Module | None:
+def built_model(description: dict[str, Any], system: System) -> nn.Module | None:
     if description["name"] == "custom":
         return None
     if description["name"] == "exact":
         return dynamics.Exact(plants.SIMULATORS[description["plant"]](**description["arguments"]))
-    return dynamics.LEARNED[description["name"]](system, **description["arguments"])
+    kinds: dict[str, Callable[..., nn.Module]] = {**dynamics.LEARNED, **PROCESSES}
+    return kinds[description["name"]](system, **description["arguments"])
 
 
 def _tensors_of(model: Model) -> dict[str, Tensor]:
@@ -77,7 +81,7 @@ def _tensors_of(model: Model) -> dict[str, Tensor]:
     return {name: value for name, value in {**plain, **model.state_dict()}.items() if isinstance(value, Tensor)}
 
 
-def _with_tensors(model: Any, stored: dict[str, Tensor], path: Path) -> Any:
+def with_tensors(model: Any, stored: dict[str, Tensor], path: Path) -> Any:
     """A copy of a module with the stored tensors, in their stored shapes. A function has none, and is only checked."""
     if not isinstance(model, nn.Module):
         return model

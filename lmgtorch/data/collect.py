@@ -74,11 +74,27 @@ def _run_episodes(
         torch.zeros(episodes, length, dtype=torch.bool),
     )
     path[:, 0] = task.state.wrap(plant.measure(checked_reset(plant, task, episodes, seed)))
-    running = torch.ones(episodes, dtype=torch.bool)
+    running, moves = torch.ones(episodes, dtype=torch.bool), actions.new_tensor(task.largest_moves)
+    measured = actions[..., :0]
+    if task.exogenous is not None:
+        measured = _random_policy(
+            System(state=task.state, action=task.exogenous, dt=task.dt), episodes, length, generator
+        )
+    # A controller with memory or set-points needs its own record of the past.
+    feedback = controller.start() if getattr(controller, "needs_feedback", False) else None  # type: ignore[union-attr]
     for time in range(length):
         if controller is not None:
-            noisy = task.action.confine(controller(path[running, time]) + noise[running, time])
+            if feedback is None:
+                wanted = controller(path[running, time])
+            else:
+                readings, applied = path[:, time, task.sensing.measured], actions[:, time - 1] if time else None
+                wanted = feedback.advance(readings, running, applied=applied, exogenous=measured[:, time])[running]
+            noisy = task.action.confine(wanted + noise[running, time])
             actions[running, time] = torch.where(is_random[running, time], actions[running, time], noisy)
+        if time:
+            actions[:, time] = actions[:, time].clamp(actions[:, time - 1] - moves, actions[:, time - 1] + moves)
+        if task.exogenous is not None:
+            plant.drive(task, measured[:, time])
         reached, ended, _, _ = plant.step(actions[:, time].clone(), running)
         x = plant.measure(reached)
         if not x[running].isfinite().all():
@@ -91,7 +107,8 @@ def _run_episodes(
             running = running & ~task.in_goal(path[:, time + 1])
         if not running.any():
             break
-    return Transitions(path[:, :-1][taken], actions[taken], path[:, 1:][taken], taken.nonzero()[:, 0])
+    inputs = torch.cat([actions, measured], dim=-1)
+    return Transitions(path[:, :-1][taken], inputs[taken], path[:, 1:][taken], taken.nonzero()[:, 0])
 
 
 def _narrowed(system: System, actions: Tensor, share: float) -> Tensor:

@@ -11,9 +11,9 @@ class Exact(nn.Module):
         super().__init__()
         if not isinstance(plant, Simulator):
             raise InputError(
-                f"a {type(plant).__name__} has no equations to use as the exact model; learn a model instead"
+                f"a {type(plant).__name__} has no equations of its whole state to use as the exact model; learn a model instead"
             )
         self.plant = plant.varied({})
 
-    def forward(self, x: Tensor, u: Tensor) -> Tensor:
-        return self.plant.dynamics(x, u)
+    def forward(self, x: Tensor, u: Tensor, **signals: Tensor) -> Tensor:
+        return self.plant.dynamics(x, u, **signals)

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from lmgtorch import seeds
 from lmgtorch.data.transitions import Transitions
 from lmgtorch.dynamics.descent import Descent
-from lmgtorch.dynamics.frozen import FrozenModel, Model, copy_of
+from lmgtorch.dynamics.frozen import FrozenModel, Model, copy_of, with_inputs
 from lmgtorch.dynamics.learned import FitCallback, FitStep, LearnedModel, held_out_rows, learnable_part, spread
 from lmgtorch.errors import InputError
 from lmgtorch.hardware import CPU
@@ -108,7 +108,7 @@ def _descend(
     x, u = task.state.wrap(data.state).to(dtype), data.action.to(dtype)
     descent.train(
         model,
-        lambda rows: task.state.wrap(model(x[rows], u[rows]) - data.next_state[rows]) / scale,
+        lambda rows: task.state.wrap(with_inputs(model, task)(x[rows], u[rows]) - data.next_state[rows]) / scale,
         held_out,
         lambda step, trained, unseen: report(FitStep(step, float(trained.mean()), float(unseen.mean()))),
     )

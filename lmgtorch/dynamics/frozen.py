@@ -9,7 +9,9 @@ from jaxtyping import Float
 from torch import Tensor, nn
 
 from lmgtorch import checks
+from lmgtorch.dynamics.exact import Exact
 from lmgtorch.dynamics.learned import ROWS_AT_ONCE, LearnedModel, on_all_pairs
+from lmgtorch.dynamics.processes import memory_of
 from lmgtorch.errors import InputError
 from lmgtorch.task import System
 
@@ -31,8 +33,9 @@ class FrozenModel(nn.Module):
             _convert_plain_tensors(model, lambda tensor: tensor.to(device))
             for parameter in model.parameters():  # a traced module has no `requires_grad_` of its own
                 parameter.detach_()
-        self.inner, self.state = model, system.state
-        x = system.state.scatter(7, device)
+        memory = memory_of(model)
+        self.inner, self.system, self.state = model, system.system, system.state if memory is None else memory.state
+        x, model = self.state.scatter(7, device), with_inputs(model, system)
         u = system.random_actions(len(x), torch.Generator().manual_seed(0)).to(x)
         checks.call_checked("the model", model, tuple(x.shape), x, u)
         # An empty buffer remembers the model's dtype, and follows it through `.float()` and `.double()`.
@@ -43,9 +46,13 @@ class FrozenModel(nn.Module):
         if not torch.compiler.is_exporting() and x.shape[0] > (rows := _rows_at_once(x)):
             return torch.cat(list(map(self.forward, x.split(rows), u.split(rows))))
         inner, dtype = self.inner, self.precision.dtype
+        if self.system.exogenous is not None:
+            u = self.system.with_usual_exogenous(u)
         if _is_built_in(inner) and x.dtype == dtype:
             return inner.advance(x, u)
-        return torch.as_tensor(inner(self.state.wrap(x).to(dtype, copy=True), u.to(dtype, copy=True))).to(x)
+        return torch.as_tensor(
+            with_inputs(inner, self.system)(self.state.wrap(x).to(dtype, copy=True), u.to(dtype, copy=True))
+        ).to(x)
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         """Behind `to`, `cpu` and `float`, which by themselves reach only parameters and buffers."""
@@ -56,10 +63,23 @@ class FrozenModel(nn.Module):
         inner = self.inner
         if not (_is_built_in(inner) and x.dtype == self.precision.dtype):
             return on_all_pairs(self.forward, x, u)
-        rows = _rows_at_once(x) // u.shape[0] + 1
+        rows, u = _rows_at_once(x) // u.shape[0] + 1, self.system.with_usual_exogenous(u)
         if not torch.compiler.is_exporting() and x.shape[0] > rows:
             return torch.cat([inner.advance_each(part, u) for part in x.split(rows)])
         return inner.advance_each(x, u)
+
+
+def with_inputs(model: Model, system: System) -> Model:
+    """The model as a function of the state and of all inputs. It gets the measured ones as its signature asks."""
+    if system.setpoint is None and system.exogenous is None:
+        return model
+    called = system.with_keywords(model, model.plant.dynamics if isinstance(model, Exact) else None)
+
+    def split(x: Tensor, inputs: Tensor) -> Tensor:
+        u, exogenous = system.with_usual_exogenous(inputs).tensor_split([len(system.action)], dim=1)
+        return called(x, u, exogenous=exogenous)
+
+    return split
 
 
 def _rows_at_once(x: Tensor) -> int:

@@ -38,6 +38,8 @@ class LearnedModel(nn.Module, ABC):
 
     most_refits: ClassVar[int] = 2
     """How often a fit is repeated without its outliers."""
+    lags = False
+    """Whether it was fitted to the actions of one period earlier. The controller's estimator then does the same."""
     held_out_rmse: Tensor
     rows_used: Tensor
     """How many rows the fit kept. The rest were far outside the ranges, or outliers."""
@@ -50,7 +52,7 @@ class LearnedModel(nn.Module, ABC):
 
     def __init__(self, task: System) -> None:
         super().__init__()
-        self.system = task.system
+        self.system = task.driven
         self._declare("held_out_rmse", "input_mean", "input_scale")
         self.register_buffer("rows_used", torch.tensor(0))
         for name in ("data_starts", "data_states"):
@@ -108,9 +110,10 @@ class LearnedModel(nn.Module, ABC):
         return self
 
     def forward(
-        self, x: Float[Tensor, "*batch state"], u: Float[Tensor, "*batch action"]
+        self, x: Float[Tensor, "*batch state"], u: Float[Tensor, "*batch action"], exogenous: Tensor | None = None
     ) -> Float[Tensor, "*batch state"]:
         self._require_fitted()
+        u = torch.cat([u, exogenous], dim=-1) if exogenous is not None and exogenous.numel() else u
         state, action = self.system.state, self.system.action
         if x.shape[-1:] != (len(state),) or u.shape != (*x.shape[:-1], len(action)):
             given = f"{tuple(x.shape)} and {tuple(u.shape)}"
@@ -181,6 +184,7 @@ def spread(table: Float[Tensor, "n dim"]) -> Float[Tensor, " dim"]:
 
 def learnable_part(system: System, data: Transitions) -> Transitions:
     """The rows in or near the ranges. Those from far outside would dominate a fit that no controller needs there."""
+    system = system.driven
     if not isinstance(data, Transitions):
         raise InputError(f"fit needs lmg.Transitions(state, action, next_state), not {type(data).__name__}")
     for kind, table, space in (("state", data.state, system.state), ("action", data.action, system.action)):
@@ -202,7 +206,7 @@ def learnable_part(system: System, data: Transitions) -> Transitions:
         )
     for name, column in zip(system.action.names, near.action.T, strict=True):
         if column.min() == column.max():
-            raise InputError(f"the action {name!r} never varies in the data, so its effect cannot be learned; vary it")
+            raise InputError(f"{name!r} never varies in the data, so its effect cannot be learned; vary it")
     return near
 
 

@@ -24,7 +24,7 @@ from lmgtorch.storage import write_atomically
 from lmgtorch.task import Task
 
 _FACTORS = (1, 2, 4)
-_MOST_DEFAULT_NODES = 1_500_000
+_MOST_DEFAULT_NODES, _MOST_TABLE_AXES = 1_500_000, 6
 # How much worse than the controller a table may be, on top of the half-width of the controller's own interval.
 _RATE_ALLOWANCE = 0.01
 _COST_ALLOWANCE = 0.03
@@ -61,8 +61,11 @@ def export_c(
         ExportError: The table does clearly worse than the controller in the trial. Nothing is written.
     """
     (expected,) = evaluate(controller, task, plant, trial, seed=seed)
-    solved = controller.value_function.resolution or Multilinear.default_resolutions(task.state)[0]
-    first, *finer = (scaled(task.state, solved, factor) for factor in _FACTORS)
+    whole = controller.model.state
+    solved = controller.value_function.resolution or (2,) * len(whole)
+    if controller.value_function.resolution is None and len(whole) <= _MOST_TABLE_AXES:
+        solved = Multilinear.default_resolutions(whole)[0]
+    first, *finer = (scaled(whole, solved, factor) for factor in _FACTORS)
     defaults = [first, *(counts for counts in finer if math.prod(counts) <= _MOST_DEFAULT_NODES)]
     for counts in defaults if resolution is None else [resolution]:
         table = PortableController(controller, counts)

@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from lmgtorch.control.tracking import LARGEST_READING
 from lmgtorch.export.portable import PortableController
 from lmgtorch.export.table import Table
 from lmgtorch.networks import truncated_normal
@@ -34,6 +35,8 @@ def render(controller: PortableController) -> dict[str, str]:
     low, high, _ = system.action.bounds(torch.zeros((), dtype=torch.float32))
     idle = system.nearest_action(torch.zeros(1, len(system.action)))[0]
     context = {"system": system, "controller": controller, "lowest": low, "highest": high, "idle": idle}
+    context |= {"whole": controller.whole, "tracking": controller.tracking, "largest_reading": LARGEST_READING}
+    context["valve"] = controller.history and controller.history.process.valve
     return {name: environment.get_template(f"{name}.jinja").render(context) for name in (HEADER, SOURCE)}
 
 

@@ -18,6 +18,7 @@ from lmgtorch.control.controller import Controller
 from lmgtorch.errors import ExportError, InputError
 from lmgtorch.policies.base import Policy
 from lmgtorch.storage import write_atomically
+from lmgtorch.task import System
 
 _PROBES = 1000
 # Of an action's spread. A few states lie so near a tie that float32 decides it the other way.
@@ -55,7 +56,9 @@ class _Graph(nn.Module):
         return torch.where(usable & ~action.isnan(), self.controller.action.confine(action), torch.nan)
 
 
-def require_onnx() -> None:
+def require_onnx(system: System) -> None:
+    if system.needs_feedback:
+        raise InputError("an ONNX file keeps no state, so it has no set-points, measured inputs or slew limits; use C")
     if missing := [name for name in ("onnxscript", "onnxruntime") if importlib.util.find_spec(name) is None]:
         raise InputError(f"the ONNX export needs {' and '.join(missing)}: pip install {' '.join(missing)}")
 
@@ -66,7 +69,12 @@ def export_onnx(controller: Controller, path: str | os.PathLike[str]) -> OnnxExp
     Raises:
         ExportError: The model cannot be exported, or onnxruntime does not reproduce the controller.
     """
-    require_onnx()
+    require_onnx(controller.system)
+    if controller.has_memory or (controller.tracking and controller.tracking.valve):
+        raise ExportError(
+            "no ONNX file was written: it keeps no state, and this controller has memory or a valve curve. Use "
+            "export=[c], or train with memory=false"
+        )
     x = controller.state.scatter(_PROBES).float()
     try:
         content, got = _convert(controller, x)

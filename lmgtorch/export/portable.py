@@ -14,6 +14,7 @@ from torch import Tensor
 from lmgtorch.control.controller import Controller
 from lmgtorch.control.estimator import RateChange, RateEstimator, RateFilter
 from lmgtorch.control.feedback import Feedback
+from lmgtorch.control.history import History
 from lmgtorch.errors import ExportError
 from lmgtorch.export.rates import LinearRates, NetworkRates, TabledRates
 from lmgtorch.export.table import Table
@@ -79,20 +80,34 @@ class PortableController:
         if controller.precision.dtype != torch.float64 or controller.precision.device != CPU:
             original = copy.deepcopy(controller).to(CPU, torch.float64)
         self.system, policy, estimator = original.system, original.policy, original.estimator
-        assert isinstance(estimator, RateEstimator)
-        self.smoothing, self.table = estimator.smoothing, None
+        self.history = estimator if isinstance(estimator, History) else None
+        self.whole = self.system if self.history is None else self.history.process.memory.whole
+        self.smoothing = estimator.smoothing if isinstance(estimator, RateEstimator) else []
+        self.lags = estimator.lags
+        self.tracking, self.table, self.needs_feedback = original.tracking, None, original.needs_feedback
         outer = policy.outer if isinstance(policy, JoinedPolicy) else policy
         self.network = outer if isinstance(outer, NetworkPolicy) else None
         if not isinstance(outer, LocalLaw | NetworkPolicy):
-            outer = self.table = TablePolicy(self.system, outer, resolution)
+            outer = self.table = TablePolicy(self.whole, outer, resolution)
         self.policy = JoinedPolicy(outer, policy.law, policy.region) if isinstance(policy, JoinedPolicy) else outer
-        self.rates = _rates(self.system, estimator.rate_change, outer) if self.system.sensing.rates else None
+        self.reads_state = self.tracking is None or self.tracking.observed != self.system.sensing.measured
+        """Whether it needs the estimator. A tuned loop's observer takes the readings themselves."""
+        self.rates = None
+        if isinstance(estimator, RateEstimator) and self.system.sensing.rates and self.reads_state:
+            self.rates = _rates(self.system, estimator.rate_change, outer)
 
     def __call__(self, x: Float[Tensor, "n state"]) -> Float[Tensor, "n action"]:
-        return self.policy.forward(x)
+        action = self.policy.forward(x if self.history is None else self.history.whole_state(x))
+        return action if self.tracking is None else self.tracking.commands(action)
 
     def start(self) -> Feedback:
-        return Feedback(self, RateFilter(self.system, self._rate_change, self.smoothing))
+        policy = self.policy.forward if self.tracking is None else self.policy.unlimited
+        estimator = (
+            self.history.start()
+            if self.history
+            else RateFilter(self.system, self._rate_change, self.smoothing, self.lags)
+        )
+        return Feedback(self.system, policy, estimator, self.tracking)
 
     @property
     def law(self) -> LocalLaw | None:
@@ -108,11 +123,13 @@ class PortableController:
         """Of the constants."""
         exact = [part for part in (self.policy, *self.policy.children()) if isinstance(part, _KEPT)]
         floats = sum(each.numel() for part in exact for each in part.state_dict().values())
+        floats += sum(each.numel() for each in vars(self.tracking or object).values() if isinstance(each, Tensor))
         return 4 * floats + sum(part.bytes for part in (self.table and self.table.table, self.rates) if part)
 
     def _rate_change(self, x: Tensor, u: Tensor) -> Tensor:
-        assert self.rates is not None
-        return self.rates(torch.cat([x, u], dim=1))
+        if self.rates is None:
+            return 0 * x[:, self.system.sensing.rates]
+        return self.rates(torch.cat([x, u[:, : len(self.system.action)]], dim=1))
 
 
 def _rates(

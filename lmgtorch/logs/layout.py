@@ -21,7 +21,7 @@ class Column(NamedTuple):
 
 class Layout:
     """Args:
-    columns: For each measured state and each action, its column: a name, or `{column, scale, offset}`. A scale
+    columns: For each measured state, action and measured input, its column: a name, or `{column, scale, offset}`. A scale
         is a number, or one of degrees, turns, rpm, ms, us and ns. The default is the axis's own name.
     time: The time column, in the same form. After scaling it is in seconds.
     period: Seconds from one row to the next, for a log without a time column.
@@ -42,13 +42,13 @@ class Layout:
         decimal: str | None = None,
         open_loop: bool = False,
     ) -> None:
-        self.system, names = task.system, (*task.measured.names, *task.action.names)
+        self.system, self.actions, names = task.driven, len(task.action), (*task.measured.names, *task.inputs.names)
         columns = {} if columns is None else columns
         if not isinstance(columns, Mapping) or not set(columns) <= set(names):
             derived = "; a rate is derived, and has no column" * bool(task.sensing.rates)
             raise InputError(f"the log's columns must map some of {', '.join(names)}, not {columns!r}{derived}")
         self.signals = [_column(name, columns.get(name, name)) for name in names]
-        """The measured states, then the actions."""
+        """The measured states, the actions, and then the measured inputs."""
         if time is None and period is None:
             raise InputError("name the log's time column (task.log.time), or give its period (task.log.period)")
         self.time = None if time is None else _column("time", time)

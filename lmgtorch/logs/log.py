@@ -11,14 +11,14 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
 from lmgtorch import checks
 from lmgtorch.data.transitions import Transitions
 from lmgtorch.errors import InputError
-from lmgtorch.logs.excitation import require_excitation
-from lmgtorch.logs.series import Series
+from lmgtorch.logs.effect import effects, require_one_step_fit
+from lmgtorch.logs.series import FEW_STEPS, Series
 from lmgtorch.task import System
 
 HELD_OUT = 0.2
@@ -31,6 +31,8 @@ class Source(NamedTuple):
     left_out: dict[str, int]
     """Rows, by the reason."""
     open_loop: bool
+    actions: int
+    """How many of the inputs the controller sets. The others are measured."""
 
 
 @dataclass(frozen=True)
@@ -58,8 +60,23 @@ class Log:
     def series(self) -> Series:
         return Series(self.system, self.smoothed, self.actions, self.stretch)
 
+    @property
+    def as_read(self) -> Series:
+        return self.series._replace(readings=self.readings)
+
+    def with_earlier_actions(self) -> "Log":
+        """Each row has the inputs of the row before it. The first of a stretch keeps its own."""
+        rows = torch.arange(len(self))
+        return dataclasses.replace(
+            self, actions=self.actions[rows - (self.stretch.diff(prepend=self.stretch[:1] - 1) == 0).long()]
+        )
+
     def split(self, held_out: float = HELD_OUT) -> tuple["Log", "Log"]:
         """The start of each file, for fitting, and its end, to be held out."""
+        is_late = self.late_rows(held_out)
+        return self._part(~is_late), self._part(is_late)
+
+    def late_rows(self, held_out: float) -> Bool[Tensor, " n"]:
         if not 0 < checks.finite("data.held_out", held_out) <= 0.5:
             raise InputError(f"data.held_out is a share of each file, above 0 and at most 0.5, not {held_out:g}")
         # Files too short to predict anything from their ends are held out whole.
@@ -70,14 +87,15 @@ class Log:
         # A log may end with its actuator off, and that end alone would test nothing.
         acts = (self.actions != self.actions.roll(1, 0)).any(-1)
         active = firsts.scatter_reduce(0, file[acts], rows[acts] + 1, "amax") - firsts
-        is_late = rows >= (firsts + ((1 - held_out) * active.double()).round())[file]
-        return self._part(~is_late), self._part(is_late)
+        active = active if acts.sum() >= FEW_STEPS else lengths  # a step test's response comes after its last move
+        return rows >= (firsts + ((1 - held_out) * active.double()).round())[file]
 
     def transitions(self, *, check: bool = True) -> Transitions:
         """Each row's state and action, and the next row's state.
 
         Args:
-            check: Refuse a log that does not show the actions' effect, as one taken under feedback may not.
+            check: Refuse a log that does not show the actions' effect, as one taken under feedback may not, and one
+                in which a fit to single transitions would get that effect wrong.
         """
         system, series = self.system, self.series
         measured, rates, positions = system.sensing
@@ -92,9 +110,10 @@ class Log:
             return system.state.wrap(x)
 
         action = _averaged(self.actions, rows) if rates else self.actions[rows]
-        if check:
-            require_excitation(series, open_loop=self.source.open_loop)
-        return Transitions(state(rows), action, state(rows + 1), self.stretch[rows])
+        data = Transitions(state(rows), action, state(rows + 1), self.stretch[rows])
+        for effect in effects(series, self.source.actions, open_loop=self.source.open_loop) if check else ():
+            require_one_step_fit(series, data, effect)
+        return data
 
     def sensor_noise(self) -> dict[str, float]:
         """The standard deviation of each reading's noise: what the actions leave of its fourth difference.

@@ -51,7 +51,7 @@ def read(path: Paths, layout: Layout) -> Log:
         torch.from_numpy(actions),
         stretch=torch.arange(len(parts)).repeat_interleave(lengths),
         file=torch.tensor([number for number, _ in parts]).repeat_interleave(lengths),
-        source=Source([str(file) for file in files], rows, dict(+left_out), layout.open_loop),
+        source=Source([str(file) for file in files], rows, dict(+left_out), layout.open_loop, layout.actions),
     )
     data = log.transitions(check=False)
     require_inside(system.state, data.state)

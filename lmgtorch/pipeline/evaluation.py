@@ -10,6 +10,7 @@ from lmgtorch.config import build
 from lmgtorch.config.settings import Settings, code_named_in
 from lmgtorch.control.controller import Controller
 from lmgtorch.data.transitions import Transitions
+from lmgtorch.dynamics.kinds import name_of
 from lmgtorch.errors import FileError, InputError
 from lmgtorch.evaluation.evaluate import Outcome, evaluate
 from lmgtorch.evaluation.robustness import robustness
@@ -40,11 +41,13 @@ class ContinuousRun:
         try:
             setup = build.setup(trained.get("task"))
             model = build.model(trained.get("model"), setup, seed)[0] if uses_own_code else None
+            model = None if name_of(model) else model  # the run may have chosen another built-in kind
         except InputError as error:
             raise FileError(f"cannot rebuild the task in {run / 'run.json'}: {error}") from error
-        self._exports = Exports(asked.export, asked.table_resolution, setup.task.state)
+        self._exports = Exports(asked.export, asked.table_resolution, setup.task)
         if setup.plant is None:
-            setup = setup._replace(plant=read_surrogate(run / SURROGATE, setup.task))
+            surrogate = read_surrogate(run / SURROGATE, setup.task)
+            setup = setup._replace(plant=surrogate.plant(setup.task), cannot_predict=surrogate.cannot_predict)
         controller = load(run, model=model)
         if not isinstance(controller, Controller):
             raise FileError(f"the controller in {run} is not the one that its run.json describes")
@@ -60,7 +63,7 @@ class ContinuousRun:
         setup, controller = self._setup, self._controller
         findings = Findings({"run": str(self._run), **controller_facts(controller)})
         data = Transitions.load(self._run / DATA) if (self._run / DATA).exists() else None
-        if self._asked.robustness:
+        if self._asked.robustness and not setup.cannot_predict:
             self._survey(findings, progress)
         outcomes = try_on_plant(controller, setup, self._vary, self._seed, progress)
         self._exports.write(controller, setup, self._seed, folder, findings, progress)
@@ -69,7 +72,8 @@ class ContinuousRun:
             return publish(folder, board, setup, controller, data, outcomes, findings, title, shown)
 
     def scores(self) -> list[Scores]:
-        return [outcome.scores for outcome in self._try(self._setup.trial, self._vary)]
+        outcomes = [] if self._setup.cannot_predict else self._try(self._setup.trial, self._vary)
+        return [outcome.scores for outcome in outcomes]
 
     def tiles(self) -> dict[str, Tile]:
         trial = self._setup.trial.with_at_most(1)

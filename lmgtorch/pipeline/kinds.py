@@ -20,6 +20,8 @@ _CONTINUOUS_ONLY = (
     "model",
     "solver",
     "min_share",
+    "memory",
+    "offset_free",
     "data",
     "device",
     "export",

@@ -1,58 +1,77 @@
-"""What a run from a log does that one from a plant does not: hold out, validate, and fit a surrogate for the plant."""
+"""What a run from a log does that one from a plant does not: read, validate, and try a surrogate for the plant."""
 
-from lmgtorch import dynamics, seeds
+from collections.abc import Sequence
+
+import torch
+
 from lmgtorch.control.controller import Controller
-from lmgtorch.control.estimator import RateEstimator
-from lmgtorch.dynamics.frozen import FrozenModel, Model
-from lmgtorch.errors import InputError
-from lmgtorch.evaluation.prediction import HORIZON, predict, predict_with
+from lmgtorch.dynamics.frozen import FrozenModel
+from lmgtorch.dynamics.processes import Process
+from lmgtorch.errors import InputError, SolveError
+from lmgtorch.evaluation.coverage import visited_states
+from lmgtorch.evaluation.evaluate import Outcome
 from lmgtorch.hardware import CPU
-from lmgtorch.logs.excitation import action_lag, lag_advice, require_excitation
+from lmgtorch.identification.candidates import Scored
+from lmgtorch.identification.choice import Identified
+from lmgtorch.identification.description import describe
+from lmgtorch.identification.forecast import HORIZON, Forecaster
 from lmgtorch.logs.layout import Layout
 from lmgtorch.logs.read import Paths, read
-from lmgtorch.plants.stand_in import StandIn
 from lmgtorch.report.board import Board
 from lmgtorch.report.findings import Findings
 from lmgtorch.report.tables import by_name
 from lmgtorch.report.validation import predicted_and_measured
+from lmgtorch.runs.surrogate_file import Surrogate
+from lmgtorch.solvers.check.closed_loop import settle
+from lmgtorch.task import Task
 
-# A model whose long forecasts keep this share of the error of assuming no change has learned little.
+# A model whose forecasts keep this share of the error of assuming no change has learned little.
 _POOR_FORECAST = 0.7
-_POOR_SURROGATE = 2
+# Multiples of the solved model's held-out error, up to which the surrogate is as good, and past which it is poor.
+_AS_GOOD, _POOR_SURROGATE = 1.1, 2
+_SETTLED, _FEWEST_SUCCESSES, _RUNAWAY = 0.02, 0.5, 0.5
 _MOST_STARTS = 1000
 
 
 class Logged:
+    identified: Identified
+    _second: Scored
+
     def __init__(self, path: Paths, layout: Layout, held_out: float, findings: Findings) -> None:
-        log, self._findings = read(path, layout), findings
-        self._fitted, self._held_out = log.split(held_out)
-        self.data, self.noise = self._fitted.transitions(), self._fitted.sensor_noise()
-        self._unseen = self._held_out.transitions(check=False)
+        self.log = log = read(path, layout)
+        self._findings, self._is_late = findings, log.late_rows(held_out)
+        fitted, late = log.split(held_out)
+        self.data, self.noise = fitted.transitions(check=False), fitted.sensor_noise()
+        self._unseen = late.transitions(check=False)
         if not len(self._unseen):
             raise InputError("too little data: the held-out end of the log has no transition; raise data.held_out")
-        files, rows, left_out, _ = log.source
+        files, rows, left_out, *_ = log.source
         stretches = len(log.stretch.unique_consecutive())
         findings.facts["log"] = (
             f"{rows:,} rows in {files[0] if len(files) == 1 else f'{len(files)} files'}"
             + "".join(f"; {count:,} left out {reason}" for reason, count in left_out.items())
             + f"; {len(log):,} control periods ({len(log) * layout.system.dt:,.0f} s) "
             + f"in {stretches:,} unbroken stretch{'es' * (stretches > 1)}, "
-            + f"of which {len(self._held_out):,} are held out"
+            + f"of which {len(late):,} are held out"
         )
-        findings.metrics["log"] = {
+        self._metrics = findings.metrics["log"] = {
             "files": files,
             "rows": rows,
             "left_out": left_out,
             "stretches": stretches,
             "periods": len(log),
-            "held_out": len(self._held_out),
+            "held_out": len(late),
             "sensor_noise": self.noise,
         }
-        if lag := action_lag(self._fitted.series):
-            findings.warnings.append(f"{lag_advice(lag, layout.system.dt)}.")
+
+    def take(self, identified: Identified) -> None:
+        self.identified, self.data = identified, identified.chosen.data or self.data
+        if isinstance(model := identified.model, Process):  # its estimate allows for dead time
+            self.noise.update(zip(self.log.system.measured.names, model.noise.tolist(), strict=True))
 
     def validate(self, controller: Controller, board: Board) -> None:
-        prediction, names = predict(controller, self._held_out), controller.system.measured.names
+        forecaster, names = Forecaster(controller.model, self.log.as_read, controller.estimator), [*self.noise]
+        prediction = forecaster.predict(HORIZON, self._is_late)
         rmse, plain = prediction.rmse, prediction.rmse_of_no_change
         for step, errors in enumerate(rmse.tolist(), start=1):
             board.by_axis("validation/rmse", dict(zip(names, errors, strict=True)), step)
@@ -68,42 +87,57 @@ class Logged:
             for key, errors in (("rmse", rmse), ("rmse_of_no_change", plain))
         }
         if self._findings.draws:
-            self._findings.show("Validation", *predicted_and_measured(self._held_out, prediction))
-        for name, error, of_no_change in zip(names, rmse[-1].tolist(), plain[-1].tolist(), strict=True):
-            if error > _POOR_FORECAST * of_no_change > 0:
-                self._findings.warnings.append(
-                    f"Over {len(rmse)} steps the model predicts {name} little better than assuming no change (RMSE "
-                    f"{error:.3g} against {of_no_change:.3g}). A state may be missing. "
-                    "Or noise may hide what changes in one period, which a longer dt cures."
-                )
+            self._findings.show("Validation", *predicted_and_measured(self.log, prediction))
 
-    def surrogate(self, solved: Model, seed: int) -> StandIn:
-        """Another kind of model, fitted to other rows, so that it does not share the solved one's mistakes."""
-        system = self._held_out.system
-        kind = dynamics.MLP if isinstance(solved, dynamics.NRBF) else dynamics.NRBF
-        try:
-            model = kind(system).fit(self._unseen, seed=seeds.stream(seed, "stand-in"))
-        except InputError as error:
-            raise InputError(
-                f"the task has no plant, and the held-out end of the log cannot give a model in its place: {error}. "
-                "Record a longer log, or raise data.held_out"
-            ) from error
-        try:
-            require_excitation(self._held_out.series, open_loop=self._held_out.source.open_loop)
-        except InputError:
-            self._findings.warnings.append(
-                "The held-out end of the log is too short or too calm to show the actions' effect on its own, so the "
-                "prediction is weak evidence either way."
+    def surrogate(self, seed: int) -> Surrogate:
+        self._second, chosen = self.identified.surrogate(seed), self.identified.chosen
+        starts = self.log.system.state.confine(self._unseen.state[:: len(self._unseen) // _MOST_STARTS + 1])
+        ours, theirs, reason = chosen.prediction.relative_error, self._second.prediction.relative_error, None
+        if min(ours, theirs) > _POOR_FORECAST:
+            reason = (
+                f"No model predicts the held-out end of the log: the best keeps {min(ours, theirs):.0%} of the error of "
+                "assuming no change. That end may be too calm, something that is not logged may move the rig, or noise "
+                "may hide what changes in one period, which a longer dt cures"
             )
-        # The rows that the solved model was fitted to are new to this one.
-        theirs, ours = (
-            predict_with(each, RateEstimator(system, each), self._fitted, HORIZON).rmse[-1]
-            for each in (FrozenModel(model, system, CPU), FrozenModel(solved, system, CPU))
-        )
-        if (worse := float((theirs / ours).nan_to_num(1).max())) > _POOR_SURROGATE:
+        elif theirs > _POOR_SURROGATE * ours:
             self._findings.warnings.append(
-                f"The second model forecasts the rest of the log with {worse:.2g} times the error of the solved one, "
-                "so a poor predicted result may be its fault, and not the controller's. A longer log would tell."
+                f"The second model forecasts the held-out log with {theirs / ours:.2g} times the error of the solved "
+                "one, so a poor predicted result may be its fault, and not the controller's. A longer log would tell."
             )
-        starts = self._unseen.state[:: len(self._unseen) // _MOST_STARTS + 1]
-        return StandIn(system, model, starts, self.noise)
+        return Surrogate(self._second.model, starts, self.noise, reason)
+
+    def judge(
+        self, controller: Controller, task: Task, starts: torch.Tensor, min_share: float, outcomes: Sequence[Outcome]
+    ) -> str | None:
+        """Refuse a controller that fails on a model as good as its own. Returns why no prediction can be made, if so."""
+        identified, second = self.identified, self._second
+        is_as_good = second.prediction.relative_error <= _AS_GOOD * identified.chosen.prediction.relative_error
+        # Where the log never went, a model that predicts it better knows no more.
+        if (
+            is_as_good
+            and identified.covers_target
+            and min_share
+            and (failure := self._failure(controller, task, starts, min_share, outcomes))
+        ):
+            linear = identified.candidates.linear.model
+            cure = "Record a longer log that stays nearer to where the controller will work, or narrow the set-points"
+            if not isinstance(identified.model, Process):
+                cure = f"The solved model has no memory. A linear one with memory finds this. {describe(linear)}"  # type: ignore[arg-type]
+            raise SolveError(
+                "the controller works on its own model, but not on one that sees a longer past and predicts the log at "
+                f"least as well. There {failure}. {cure}"
+            )
+        if outcomes and not task.state.contains(visited_states(outcomes[0].trajectories), _RUNAWAY).all():
+            return (
+                "The model that stands in for the rig runs far outside the declared ranges, where the log says nothing"
+            )
+        return None
+
+    def _failure(
+        self, controller: Controller, task: Task, starts: torch.Tensor, min_share: float, outcomes: Sequence[Outcome]
+    ) -> str | None:
+        if controller.tracking is not None:
+            found = settle(controller, task, FrozenModel(self._second.model, task, CPU), starts, _SETTLED)
+            return found.failure(min_share)
+        share = max((each.scores.mean("success_rate", 1) for each in outcomes), default=1)
+        return f"it succeeds in {share:.0%} of the episodes" if share < min(_FEWEST_SUCCESSES, min_share) else None

@@ -1,5 +1,6 @@
 """A run's model: fitted to steps from the plant or to a log, or given by equations."""
 
+import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -8,10 +9,14 @@ from lmgtorch.config import build
 from lmgtorch.config.settings import TARGET, Settings, call
 from lmgtorch.control.controller import Controller
 from lmgtorch.data.transitions import Transitions
-from lmgtorch.dynamics import FitStep, fit
+from lmgtorch.dynamics import NRBF, FitStep
 from lmgtorch.dynamics.fitting import Fitted, can_learn
 from lmgtorch.dynamics.frozen import Model
+from lmgtorch.dynamics.kinds import name_of
+from lmgtorch.dynamics.processes import LinearProcess
 from lmgtorch.errors import InputError
+from lmgtorch.identification.choice import Identified, identify, label_of
+from lmgtorch.identification.description import figures
 from lmgtorch.logs.layout import Layout
 from lmgtorch.logs.log import HELD_OUT
 from lmgtorch.logs.read import Paths
@@ -45,9 +50,14 @@ class Modelled(NamedTuple):
     logged: Logged | None
     explorer: Controller | None = None
 
+    @property
+    def noise(self) -> dict[str, float] | None:
+        return None if self.logged is None else self.logged.noise
+
 
 class Modelling:
-    def __init__(self, model: Settings, data: Settings, setup: build.Setup, seed: int) -> None:
+    def __init__(self, model: Settings, data: Settings, setup: build.Setup, seed: int, *, memory: bool) -> None:
+        self._memory = memory
         self.unfitted, self.descent = build.model(model, setup, seed)
         self.name = str(model.get("name") or model[TARGET])
         self._data, self._setup, self._seed = call("data", _DataSettings, data), setup, seed
@@ -70,6 +80,7 @@ class Modelling:
             findings.facts["model"] = f"{self.name}, given by equations"
             findings.metrics["model"] = {"name": self.name, "steps": 0, "held_out_rmse": None}
             return Modelled(model, None, None)
+        identified: Identified | None
         logged, explorer, source = None, None, f"Collecting {settings.steps:,} steps and fitting"
         if settings.path is not None:
             with progress.stage("read", "Reading the log"):
@@ -77,7 +88,7 @@ class Modelling:
                 logged, source = Logged(settings.path, layout, settings.held_out, findings), "Fitting"
 
         fits: dict[int, list[FitStep]] = {}
-        with progress.stage("learn", f"{source} {self.name}") as show:
+        with progress.stage("learn", f"{source} {'a model' if self.name == 'auto' else self.name}") as show:
 
             def record(round_number: int, step: FitStep) -> None:
                 fits.setdefault(round_number, []).append(step)
@@ -86,8 +97,21 @@ class Modelling:
                 show(f"round {round_number}, step {step.step}, held-out loss {step.held_out_loss:.4g}")
 
             if logged is not None:
+                chooses = self.name == "auto"
+                identified = identify(
+                    task,
+                    logged.log,
+                    None if chooses else model,
+                    memory=self._memory,
+                    held_out=settings.held_out,
+                    descent=self.descent,
+                    seed=self._seed,
+                    callback=lambda step: record(len(fits) + (not fits or step.step < fits[len(fits)][-1].step), step),
+                    nrbf=model if chooses and isinstance(model, NRBF) else None,
+                )
+                logged.take(identified)
                 data, rounds = logged.data, ""
-                fitted = fit(model, task, data, descent=self.descent, seed=self._seed, callback=lambda s: record(1, s))
+                fitted = identified.chosen.fitted or Fitted(identified.model, identified.one_step_error, len(data))
             else:
                 learned = learn(
                     task,
@@ -100,12 +124,13 @@ class Modelling:
                     solver=solver,
                     episode_steps=settings.episode_steps,
                     action_share=settings.action_share,
+                    memory=self._memory,
                     descent=self.descent,
                     seed=self._seed,
                     callback=record,
                 )
                 data, fitted = learned.data, Fitted(learned.model, learned.held_out_error, learned.rows_used)
-                explorer = learned.explorer
+                explorer, identified = learned.explorer, learned.identified
                 rounds = f" in {learned.rounds} rounds ({learned.random_rounds} random)" * (settings.rounds > 1)
                 rounds += ", after which the plant agreed with it" * (learned.rounds < settings.rounds)
 
@@ -113,10 +138,36 @@ class Modelling:
         dropped = len(data) - fitted.rows_used
         left_out = f", {dropped:,} left out as outliers or out of range" if dropped else ""
         errors = by_name(fitted.held_out_error)
-        findings.facts["model"] = (
-            f"{self.name} from {len(data):,} steps{rounds}{left_out}; held-out one-step RMSE: {errors}"
-        )
-        findings.metrics["model"] = {"name": self.name, "steps": len(data), "held_out_rmse": fitted.held_out_error}
-        if fits and findings.draws:
+        name = self.name if name_of(model) is None else label_of(fitted.model)
+        findings.facts["model"] = f"{name} from {len(data):,} steps{rounds}{left_out}; held-out one-step RMSE: {errors}"
+        findings.metrics["model"] = {
+            "name": name.split()[0],
+            "steps": len(data),
+            "held_out_rmse": fitted.held_out_error,
+        }
+        if identified is not None:
+            _tell(identified, findings)
+        if fits and findings.draws and (logged is None or len(identified.tried if identified else ()) == 1):
             findings.show("Training", curves.model_loss(fits[max(fits)]))
         return Modelled(fitted.model, data, logged, explorer)
+
+
+def _tell(identified: Identified, findings: Findings) -> None:
+    system, model = identified.candidates.system, identified.model
+    if len(identified.errors) > 1:
+        errors = ", ".join(f"{name} {error:.1%}" for name, error in identified.errors.items())
+        findings.facts["models tried"] = (
+            f"held-out error over {identified.candidates.horizon} steps, against assuming no change: {errors}"
+        )
+    findings.facts["dynamics"] = identified.description
+    effects = [each.described(system) for each in identified.effects]
+    findings.facts["effect"] = "; ".join(
+        f"a unit step of {each['action']} moves {each['reading']} by {each['response']:.3g} after {each['seconds']:g} s, "
+        f"with a 95% interval of [{each['low']:.3g}, {each['high']:.3g}]"
+        if "response" in each
+        else f"that of {each['action']} on {each['reading']} depends on the state"
+        for each in effects
+    )
+    errors_by_model = {name: error if math.isfinite(error) else None for name, error in identified.errors.items()}
+    found = figures(model) if isinstance(model, LinearProcess) else {}
+    findings.metrics["identification"] = {"errors": errors_by_model, "effects": effects, **found}

@@ -10,24 +10,26 @@ from lmgtorch.control.controller import Controller
 from lmgtorch.data.transitions import Transitions
 from lmgtorch.evaluation.coverage import coverage, visited_states
 from lmgtorch.evaluation.evaluate import Outcome, evaluate
+from lmgtorch.evaluation.responses import compare_with_pid
 from lmgtorch.evaluation.robustness import Tolerance
-from lmgtorch.plants.stand_in import StandIn
-from lmgtorch.plants.variations import combinations
+from lmgtorch.plants.variations import Changes, combinations
 from lmgtorch.report import curves, maps
 from lmgtorch.report.board import Board
 from lmgtorch.report.findings import Findings, Results
 from lmgtorch.report.page import write_page
 from lmgtorch.report.progress import Progress
+from lmgtorch.report.responses import response_pictures, response_results
 from lmgtorch.report.scores import against_parameter, tolerances
 from lmgtorch.report.tables import coverage_warnings, outcome_results, summary, tolerance_results
 from lmgtorch.runs.folder import METRICS, REPORT
 from lmgtorch.storage import write_json
+from lmgtorch.task import Task
 
 _MOST_DISAGREEMENT = 0.2
 _PREDICTION = (
     "These results are a prediction, not a test. The task has no plant, so the controller ran on another model, "
-    "fitted only to the held-out end of the log. What the log does not show, both models may miss, and both "
-    "smooth over stiction and backlash."
+    "which sees a longer past. What the log does not show, both models may miss, and both smooth over stiction and "
+    "backlash."
 )
 
 
@@ -39,6 +41,8 @@ class Ending(NamedTuple):
 def try_on_plant(
     controller: Controller, setup: Setup, vary: Settings | None, seed: int, progress: Progress
 ) -> list[Outcome]:
+    if setup.cannot_predict:
+        return []
     plants, done = len(combinations(vary)), []
     with progress.stage("evaluate", f"Running {plants * setup.trial.episodes:,} episodes") as show:
 
@@ -63,8 +67,20 @@ def publish(
     settings: Settings,
 ) -> Ending:
     """`present` for a continuous task."""
+    remarks = [f"{controller.diagnostics.remark}."] if controller.diagnostics.remark else []
+    if setup.cannot_predict:
+        findings.metrics |= {"evaluation": [], "is_prediction": True, "cannot_predict": setup.cannot_predict}
+        findings.warnings = [
+            f"{setup.cannot_predict}. Try the controller on the rig with care.",
+            *remarks,
+            *findings.warnings,
+        ]
+        table = [["The run cannot predict how the controller will do."]]
+        return present(
+            folder, board, title, findings, Results("No prediction", table, "The first note says why.", [{}]), settings
+        )
     visited = visited_states([trajectory for outcome in outcomes for trajectory in outcome.trajectories])
-    covered, is_prediction = coverage(setup.task.state, visited, data), isinstance(setup.plant, StandIn)
+    covered, is_prediction = coverage(setup.task.state, visited, data), setup.required_plant().is_model
     findings.metrics |= {
         "evaluation": [outcome.describe() for outcome in outcomes],
         "is_prediction": is_prediction,
@@ -74,7 +90,7 @@ def publish(
         scores = [outcome.scores for outcome in outcomes]
         sections = {
             "As the plant changes": [against_parameter(scores)] if len(outcomes) > 1 else [],
-            **{heading: [] for heading in ("Robustness", "The choice of alpha", "Validation")},
+            **{heading: [] for heading in ("Responses", "Robustness", "The choice of alpha", "Validation")},
             "Controller": maps.value_and_policy(setup.task, controller, outcomes[0].trajectories[0]),
             "Trajectory": [curves.trajectories(setup.task, outcomes)],
             "Data": [] if data is None else [maps.data_and_visits(setup.task.state, data, visited)],
@@ -83,7 +99,6 @@ def publish(
         findings.sections = {heading: pictures for heading, pictures in sections.items() if pictures}
     from_log, has_grid = settings.get("data", {}).get("path") is not None, bool(controller.value_function.resolution)
     leaving = coverage_warnings(covered, from_log=from_log, has_grid=has_grid)
-    remarks = [f"{controller.diagnostics.remark}."] if controller.diagnostics.remark else []
     findings.warnings = [*[_PREDICTION] * is_prediction, *remarks, *findings.warnings, *leaving]
     findings.warnings += [] if data is None else disagreement_warnings(controller, outcomes)
     heading = "Predicted results, on a model" if is_prediction else "Results on the plant"
@@ -102,6 +117,21 @@ def disagreement_warnings(controller: Controller, outcomes: Sequence[Outcome]) -
         f"The controller works from {on_model:.0%} of the starts on its model, but succeeds in only {on_plant:.0%} of "
         "the episodes. The model may not be accurate enough, or the trial may ask for more than the cost does."
     ]
+
+
+def tell_responses(
+    controller: Controller,
+    task: Task,
+    uncertainty: Sequence[Changes],
+    noise: Mapping[str, float] | None,
+    findings: Findings,
+) -> None:
+    if (comparison := compare_with_pid(controller, task, uncertainty, noise)) is None:
+        return
+    findings.tables.append(response_results(comparison))
+    findings.metrics["responses"] = {name: each.figures._asdict() for name, each in comparison.responses.items()}
+    if findings.draws:
+        findings.show("Responses", *response_pictures(task, comparison))
 
 
 def tell_robustness(by_parameter: Mapping[str, Tolerance], findings: Findings) -> None:

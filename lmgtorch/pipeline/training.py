@@ -1,5 +1,6 @@
 """A training run: get a model, solve, evaluate, export, report."""
 
+import dataclasses
 from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
@@ -11,14 +12,15 @@ from lmgtorch import alpha_search, checks, hardware
 from lmgtorch.config import build
 from lmgtorch.config.settings import Settings, call
 from lmgtorch.control.controller import Controller
+from lmgtorch.dynamics.kinds import name_of
 from lmgtorch.errors import InputError
 from lmgtorch.pipeline.alpha import AlphaSettings, reporting_each_alpha, tell_choice
 from lmgtorch.pipeline.exports import Exports
 from lmgtorch.pipeline.modelling import Modelled, Modelling
-from lmgtorch.pipeline.results import Ending, publish, try_on_plant
+from lmgtorch.pipeline.results import Ending, publish, tell_responses, try_on_plant
 from lmgtorch.plants.base import checked_reset
 from lmgtorch.plants.imperfect import Imperfect
-from lmgtorch.plants.variations import Vary, combinations, variations_of
+from lmgtorch.plants.variations import Vary, alone_or_crossed, combinations, variations_of
 from lmgtorch.report import curves
 from lmgtorch.report.board import Board
 from lmgtorch.report.findings import Findings
@@ -29,8 +31,9 @@ from lmgtorch.runs.stored import load
 from lmgtorch.runs.surrogate_file import write_surrogate
 from lmgtorch.solvers.check.verdict import checked_share
 from lmgtorch.solvers.checkpoint import clear_checkpoints
+from lmgtorch.solvers.finish import controller_for
 from lmgtorch.solvers.problem import SolverStep
-from lmgtorch.solvers.solve import controller_for, prepare
+from lmgtorch.solvers.solve import prepare
 from lmgtorch.tuning import uncertainty
 from lmgtorch.tuning.choose_alpha import choose_alpha
 
@@ -53,6 +56,8 @@ class _Training:
         pictures: bool,
         temperature: float | None,
         min_share: float,
+        memory: bool,
+        offset_free: bool,
         seed: int,
         device: str,
         export: object,
@@ -63,10 +68,15 @@ class _Training:
         self.vary, self.pictures = vary, checks.flag("pictures", pictures)
         self.temperature = None if temperature is None else checks.positive("temperature", temperature)
         self.seed, self.device = checks.whole("seed", seed, least=0), hardware.usable_device(device)
-        self.modelling = Modelling(model, data, self.setup, self.seed)
         self.solver, self.min_share = build.solver(solver), checked_share(min_share)
+        self.offset_free = checks.flag("offset_free", offset_free)
         self.solver.validate(self.setup.task, self.device)
-        self.exports = Exports(export, table_resolution, self.setup.task.state)
+        self.exports = Exports(export, table_resolution, self.setup.task)
+        # These settings speak of the declared axes alone.
+        is_declared = self.exports.has_onnx or table_resolution is not None or solver.get("resolution") is not None
+        self.modelling = Modelling(
+            model, data, self.setup, self.seed, memory=checks.flag("memory", memory) and not is_declared
+        )
         self.uncertainty, self.left_out = self.auto.uncertainty(self.setup.plausible), list[str]()
         self._check_variations()
 
@@ -86,7 +96,8 @@ class _Training:
         history: list[SolverStep] = []
         options: dict[str, Any] = {
             "solver": self.solver,
-            "starts": self._starts(),
+            "starts": self.starts(),
+            "offset_free": self.offset_free,
             "min_share": self.min_share,
             "temperature": self.temperature,
             "seed": self.seed,
@@ -107,6 +118,7 @@ class _Training:
                     show(f"{step.basis}, step {step.step}, residual {step.residual:.1e}{works}")
 
                 problem, solver = prepare(self.setup.task, modelled.model, self.alpha, callback=record, **options)
+                problem = dataclasses.replace(problem, noise=modelled.noise)
                 controller = controller_for(problem.against(self.uncertainty), solver)
         if self.left_out and (self.alpha is None or controller.diagnostics.solver == "neural"):
             findings.warnings.append(f"The model has no {', '.join(self.left_out)}, so the solver did not vary them.")
@@ -126,7 +138,7 @@ class _Training:
         # Plants step on the CPU, and a stored controller loads there.
         return controller.cpu()
 
-    def _starts(self) -> Tensor | None:
+    def starts(self) -> Tensor | None:
         """Where the trial's episodes begin. Resetting a plant takes no step of it."""
         task, plant, trial = self.setup.task, self.setup.plant, self.setup.trial.with_at_most(_MOST_STARTS)
         seed = trial.evaluation_seed(self.seed)
@@ -145,7 +157,7 @@ class _Training:
                 vary=self.uncertainty,
                 refits=self.auto.refits,
                 alphas=self.auto.alphas or alpha_search.ALPHAS,
-                noise=None if modelled.logged is None else modelled.logged.noise,
+                noise=modelled.noise,
                 untrained=self.modelling.unfitted,
                 descent=self.modelling.descent,
                 callback=callback,
@@ -158,7 +170,7 @@ class _Training:
         """A user's model may keep what it learned where no file can hold it. Find that out now, not on the rig."""
         controller.save(path)
         try:
-            load(path, model=self.modelling.unfitted)
+            load(path, model=None if name_of(self.modelling.unfitted) else self.modelling.unfitted)
         except InputError as error:
             path.unlink()
             raise InputError(f"a controller on {self.modelling.name} could not be loaded again: {error}") from error
@@ -169,23 +181,31 @@ def train(settings: Settings, folder: Path, progress: Progress) -> Ending:
     findings, exploring = Findings(draws=run.pictures), _EXPLORING_ALPHA if run.alpha is None else run.alpha
     with closing(Board(folder)) as board:
         modelled = run.modelling.run(exploring, run.temperature, run.solver, findings, board, progress)
-        (model, data, logged, _), setup = modelled, run.setup
+        (_, data, logged, _), setup, surrogate = modelled, run.setup, None
         if logged is not None and setup.plant is None:
             with progress.stage("surrogate", "Fitting a second model, as a surrogate for the plant"):
-                surrogate = logged.surrogate(model, run.seed)
-            write_surrogate(surrogate, folder / SURROGATE)
-            setup = setup._replace(plant=surrogate)
-        controller = run.solve(modelled, folder, findings, board, progress)
+                surrogate = logged.surrogate(run.seed)
+            setup = setup._replace(plant=surrogate.plant(setup.task), cannot_predict=surrogate.cannot_predict)
+        controller, outcomes = run.solve(modelled, folder, findings, board, progress), None
         if logged is not None:
             controller.expect_noise(logged.noise)
             with progress.stage("validate", "Validating on the held-out log"):
                 logged.validate(controller, board)
+        if logged is not None and surrogate is not None:  # a controller that fails there must not be saved
+            outcomes, given = try_on_plant(controller, setup, run.vary, run.seed, progress), run.starts()
+            starts = surrogate.starts if given is None else given
+            if reason := surrogate.cannot_predict or logged.judge(
+                controller, setup.task, starts, run.min_share, outcomes
+            ):
+                setup, outcomes = setup._replace(cannot_predict=reason), []
+            write_surrogate(surrogate._replace(cannot_predict=reason), setup.task, folder / SURROGATE)
         run.save(controller, folder / CONTROLLER)
         clear_checkpoints(folder)
         if data is not None:
             data.save(folder / DATA)
 
-        outcomes = try_on_plant(controller, setup, run.vary, run.seed, progress)
+        outcomes = try_on_plant(controller, setup, run.vary, run.seed, progress) if outcomes is None else outcomes
+        tell_responses(controller, setup.task, alone_or_crossed(run.uncertainty), modelled.noise, findings)
         run.exports.write(controller, setup, run.seed, folder, findings, progress)
         with progress.stage("report", "Writing the report"):
             title = f"Controller for {setup.name}"

@@ -6,9 +6,11 @@ from lmgtorch.plants.disk import Disk
 from lmgtorch.plants.double_cartpole import DoubleCartPole
 from lmgtorch.plants.double_pendulum import Acrobot, Pendubot
 from lmgtorch.plants.environment import Gymnasium
+from lmgtorch.plants.partly_observed import PartlyObserved
 from lmgtorch.plants.pendulum import PaperPendulum
 from lmgtorch.plants.quadrotors import PlanarQuadrotor, Quadrotor
 from lmgtorch.plants.stand_in import StandIn
+from lmgtorch.plants.tclab import TCLab
 
 # The only equations that a stored file can name.
 SIMULATORS: dict[str, type[Simulator]] = {
@@ -29,6 +31,7 @@ __all__ = [
     "DoubleCartPole",
     "Gymnasium",
     "PaperPendulum",
+    "PartlyObserved",
     "Pendubot",
     "PlanarQuadrotor",
     "Plant",
@@ -36,4 +39,5 @@ __all__ = [
     "Simulator",
     "StandIn",
     "Step",
+    "TCLab",
 ]

@@ -4,7 +4,8 @@ import copy
 import inspect
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from numbers import Real
 from typing import NamedTuple, Self
 
@@ -34,6 +35,8 @@ class Plant(ABC):
 
     translation: Translation | None = None
     """For a plant with observations and actions of its own, how they relate to the task's."""
+    is_model = False
+    """Whether it only stands in for the real one, so that results on it are predictions."""
 
     @abstractmethod
     def reset(self, episodes: int, seed: int, start: Tensor | None = None) -> Float[Tensor, "episodes state"]:
@@ -46,6 +49,12 @@ class Plant(ABC):
     def measure(self, x: Float[Tensor, "episodes state"]) -> Float[Tensor, "episodes state"]:
         """What the sensors read in these states. Controllers and models get only this; a trial judges the truth."""
         return x
+
+    def drive(self, system: System, exogenous: Float[Tensor, "episodes exogenous"]) -> None:
+        """Set the measured inputs for the steps that follow."""
+        raise InputError(
+            f"a {type(self).__name__} cannot be given the task's exogenous inputs; learn from a log instead"
+        )
 
     def parameters(self) -> dict[str, float]:
         # dt belongs to the task: a controller and its trial are both made for one dt.
@@ -71,7 +80,12 @@ class Plant(ABC):
 
 
 class Simulator(Plant):
-    """A plant given by equations. Its public numeric attributes are its parameters."""
+    """A plant given by equations. Its public numeric attributes are its parameters.
+
+    If the task has measured inputs, `dynamics` takes them as the keyword `exogenous`, or each by its own name.
+    """
+
+    _driven: tuple[System, Tensor] | None = None
 
     @abstractmethod
     def dynamics(self, x: Float[Tensor, "n state"], u: Float[Tensor, "n action"]) -> Float[Tensor, "n state"]:
@@ -104,7 +118,10 @@ class Simulator(Plant):
     def step(self, action: Tensor, running: Tensor) -> Step:
         rows = running.nonzero().flatten()
         x, u = self._state.index_select(0, rows), action.index_select(0, rows)
-        ahead = checks.call_in_own_precision("the plant's dynamics", self.dynamics, x, u)[0]
+        dynamics: Callable[..., Tensor] = self.dynamics
+        if self._driven is not None:
+            dynamics = partial(self._driven[0].with_keywords(dynamics), exogenous=self._driven[1][rows])
+        ahead = checks.call_in_own_precision("the plant's dynamics", dynamics, x, u)[0]
         if ahead.shape != x.shape:
             raise InputError(
                 f"the plant's dynamics returned shape {tuple(ahead.shape)} for states of shape {tuple(x.shape)}"
@@ -112,6 +129,11 @@ class Simulator(Plant):
         # Noise is drawn for every episode, so that each gets the same however early the others end.
         self._state = self.add_noise(self._state.index_copy(0, rows, ahead.to(x)), self._generator)
         return Step(self._state)
+
+    def drive(self, system: System, exogenous: Tensor) -> None:
+        if not system.keywords_of(self.dynamics):
+            raise InputError(f"the task has exogenous inputs, so {type(self).__name__}.dynamics must take `exogenous`")
+        self._driven = system.system, exogenous
 
     def displace(self, jumps: Float[Tensor, "episodes state"]) -> Float[Tensor, "episodes state"]:
         """Move the states between two steps, as a push does, and return them."""
@@ -135,6 +157,8 @@ def checked_reset(plant: Plant, system: System, episodes: int, seed: int, start:
             f"the plant must start {episodes} episodes with a finite {', '.join(system.state.names)} each; "
             f"it gave shape {tuple(states.shape)}"
         )
+    if system.exogenous is not None:
+        plant.drive(system, system.exogenous.middle(states.double()).expand(episodes, -1))
     return states.double()
 
 

@@ -61,6 +61,8 @@ class Imperfect(Plant):
     def _with_parameters(self, changes: Mapping[str, float]) -> Self:
         ours = {name: value for name, value in changes.items() if name in self.added()}
         checks.whole(DELAY, ours.get(DELAY, 0), least=0)
+        if ours.get(GAIN, 1) < 0:
+            raise InputError(f"{GAIN} multiplies the action, and cannot be negative")
         for name in (NOISE, PUSH):
             if ours.get(name, 0) < 0:
                 raise InputError(f"{name} is a standard deviation, and cannot be negative")
@@ -87,6 +89,9 @@ class Imperfect(Plant):
             step = step._replace(state=self.plant.displace(jumps))
         self._state = step.state
         return step
+
+    def drive(self, system: System, exogenous: Tensor) -> None:
+        self.plant.drive(system, exogenous)
 
     def measure(self, x: Tensor) -> Tensor:
         readings = self.plant.measure(x)

@@ -26,6 +26,8 @@ class StandIn(Simulator):
         state_noise: The same for what each step adds to the state itself.
     """
 
+    is_model = True
+
     def __init__(
         self,
         task: System,
@@ -43,6 +45,9 @@ class StandIn(Simulator):
         )
         if task.sensing.rates:
             self.inertia = 1.0
+
+    def drive(self, system: System, exogenous: Tensor) -> None:
+        """Its model keeps the measured inputs in the middle of their ranges."""
 
     def _with_parameters(self, changes: Mapping[str, float]) -> Self:
         twin = copy.copy(self)  # twins can share the model

@@ -20,6 +20,10 @@ class Policy(nn.Module, Part):
     @abstractmethod
     def forward(self, x: Float[Tensor, "n state"]) -> Float[Tensor, "n action"]: ...
 
+    def unlimited(self, x: Float[Tensor, "n state"]) -> Float[Tensor, "n action"]:
+        """The action before its limits, for a caller that adds to it. Most policies have only the one within them."""
+        return self.forward(x)
+
     def in_chunks(self, x: Float[Tensor, "n state"]) -> Float[Tensor, "n action"]:
         """`forward` for a batch of any size."""
         if len(x) <= self.rows_at_once:

@@ -39,6 +39,9 @@ class LocalLaw(Policy):
     def forward(self, x: Tensor) -> Tensor:
         return self.respond(self.error(x))
 
+    def unlimited(self, x: Tensor) -> Tensor:
+        return torch.addmm(self.action, self.error(x), self.gain.T, alpha=-1)
+
     def disturbance(self, x: Tensor) -> Tensor:
         """With a quadratic v and short steps, the adversary takes back the share α of the control."""
         return -self.game.alpha * (self.forward(x) - self.action)

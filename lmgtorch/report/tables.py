@@ -157,10 +157,11 @@ def controller_facts(controller: Controller) -> dict[str, str]:
     elif found.reaches_goal is not None:
         facts["check"] = f"on the model it reaches the goal from {found.reaches_goal:.0%} of the states"
     if found.cost is not None:
-        facts["check"] += (
-            f"; {found.rollout_steps:,} steps from there cost {found.cost:.4g}, "
-            f"against {found.idle_cost:.4g} for doing nothing"
-        )
+        facts["check"] += f"; {found.rollout_steps:,} steps from there cost {found.cost:.4g}"
+    if found.idle_cost is not None:
+        facts["check"] += f", against {found.idle_cost:.4g} for doing nothing"
+    if (tracking := controller.tracking) is not None and tracking.removes_offset:
+        facts["policy"] += ", with an observer that removes offset"
     return facts
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from matplotlib.ticker import MaxNLocator
 
-from lmgtorch.evaluation.prediction import Prediction
+from lmgtorch.identification.forecast import Prediction
 from lmgtorch.logs.log import Log
 from lmgtorch.report.canvas import Picture, panels, picture, text
 

@@ -41,6 +41,10 @@ class Auto(GridOptions, Solver):
     basis: str | None = None
     quick: bool = False
 
+    @property
+    def tunes_loops(self) -> bool:
+        return not self._asks_for_grid
+
     def validate(self, task: Task, device: torch.device) -> None:
         if self._asks_for_grid or len(task.state) <= _USEFUL_GRID_AXES:
             self._grid_solver(task).validate(task, device)

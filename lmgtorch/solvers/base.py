@@ -12,6 +12,11 @@ from lmgtorch.task import Task
 class Solver(ABC):
     """A method together with its options. It keeps nothing between solves, so one object serves any number of them."""
 
+    @property
+    def tunes_loops(self) -> bool:
+        """Whether a rig with memory, set-points or slew limits may get a tuned linear loop in place of its answer."""
+        return False
+
     def validate(self, task: Task, device: torch.device) -> None:  # noqa: B027  (most solvers have nothing to refuse)
         """Raise `InputError` if the options do not suit the task. This runs before any data are collected."""
 

@@ -53,7 +53,7 @@ class Costs:
         """The median cost of one step over the ranges."""
         self.negligible = _NEGLIGIBLE * self.typical
         """An excess cost of one step that does not matter. A grid's policy only hovers near its target."""
-        dtype = checks.call_in_own_precision("the cost", task.cost, x[:2])[0].dtype
+        dtype = checks.call_in_own_precision("the cost", task.state_cost, x[:2])[0].dtype
         self.rounding = torch.finfo(dtype if dtype.is_floating_point else x.dtype).eps * (abs(self.floor) + self.scale)
 
         if task.goal is not None:

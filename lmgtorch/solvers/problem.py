@@ -1,12 +1,15 @@
 """What a solver is given."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+from torch import Tensor
+
 from lmgtorch.control.controller import Controller
+from lmgtorch.dynamics.processes import Process
 from lmgtorch.game import Game
 from lmgtorch.plants.variations import Changes, UncertaintySet, alone_or_crossed
 from lmgtorch.solvers.check.verdict import Check
@@ -45,6 +48,13 @@ class StepLog:
 class Problem:
     """`modelled`, `target` and `check` do not depend on the game, so problems that differ only in it share them."""
 
+    declared: Task
+    """The user's task. That of `modelled` also has the model's memory in its state."""
+    starts: Tensor | None
+    """The user's."""
+    offset_free: bool
+    noise: Mapping[str, float] | None = None
+    """The standard deviation of each reading, if it is known."""
     modelled: ModelledTask
     target: Target
     check: Check
@@ -67,8 +77,17 @@ class Problem:
     def task(self) -> Task:
         return self.modelled.task
 
+    @property
+    def is_a_loop(self) -> bool:
+        """Whether it asks to hold a target with memory, set-points, measured inputs or slew limits."""
+        return self.declared.regulates and (
+            self.declared.needs_feedback or isinstance(self.modelled.model.inner, Process)
+        )
+
     def starting_from(self, init: Controller | None) -> "Problem":
-        return self if init is None else dataclasses.replace(self, guess=init.relative_value, init=init)
+        if init is None or init.has_memory or init.state != self.task.state:  # two memories need not line up
+            return self
+        return dataclasses.replace(self, guess=init.relative_value, init=init)
 
     def against(self, uncertainty: UncertaintySet | None) -> "Problem":
         return dataclasses.replace(self, uncertainty=alone_or_crossed(uncertainty))

@@ -38,6 +38,10 @@ class Riccati(Solver):
 
     gentleness: float | None = None
 
+    @property
+    def tunes_loops(self) -> bool:
+        return self.gentleness is None
+
     def validate(self, task: Task, device: torch.device) -> None:
         if self.gentleness is not None:
             checks.positive("gentleness", self.gentleness)

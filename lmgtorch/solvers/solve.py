@@ -11,17 +11,17 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
-from lmgtorch import hardware, seeds
-from lmgtorch.control.contents import Contents, Diagnostics
+from lmgtorch import checks, hardware, seeds
 from lmgtorch.control.controller import Controller
-from lmgtorch.control.estimator import RateEstimator
 from lmgtorch.dynamics.frozen import Model
-from lmgtorch.errors import InputError, SolveError
+from lmgtorch.dynamics.processes import Process
+from lmgtorch.errors import InputError
 from lmgtorch.game import Game
 from lmgtorch.plants.variations import UncertaintySet, alone_or_crossed
 from lmgtorch.solvers import SOLVERS, Solver
 from lmgtorch.solvers.check.starts import checked_starts
 from lmgtorch.solvers.check.verdict import MIN_SHARE, Check, checked_share
+from lmgtorch.solvers.finish import controller_for
 from lmgtorch.solvers.local.target import Target
 from lmgtorch.solvers.modelled_task import ModelledTask
 from lmgtorch.solvers.problem import Problem, SolverStep, StepLog
@@ -40,6 +40,7 @@ def solve(
     starts: Tensor | ArrayLike | None = None,
     min_share: float = MIN_SHARE,
     vary: UncertaintySet | None = None,
+    offset_free: bool = True,
     seed: int = 0,
     init: Controller | None = None,
     callback: Callable[[SolverStep], None] | None = None,
@@ -56,7 +57,8 @@ def solve(
         solver: An object from `lmg.solvers`, or the name of one.
         starts: States of shape (n, state) from which the controller must work.
         min_share: The share of the starts from which it must work.
-        vary: An uncertainty set to solve against, as `choose_alpha` takes it. It needs the neural solver.
+        vary: An uncertainty set to solve against, as `choose_alpha` takes it. It needs the neural solver or a tuned loop.
+        offset_free: Whether `start()` estimates a constant load near the target, and cancels it. A tuned loop always does.
         seed: Fixes whatever is random in the solve and the check.
         init: A controller to start from.
         callback: Called after every step.
@@ -77,6 +79,7 @@ def solve(
             starts=starts,
             min_share=min_share,
             vary=vary,
+            offset_free=offset_free,
             seed=seed,
             init=init,
             callback=callback,
@@ -98,6 +101,7 @@ def prepare(
     starts: Tensor | ArrayLike | None = None,
     min_share: float = MIN_SHARE,
     vary: UncertaintySet | None = None,
+    offset_free: bool = True,
     seed: int = 0,
     init: Controller | None = None,
     callback: Callable[[SolverStep], None] | None = None,
@@ -112,20 +116,30 @@ def prepare(
     if folder is not None and not folder.is_dir():
         raise InputError(f"checkpoint must be a folder that exists, not {folder}")
     device, chosen = hardware.usable_device(_device_of(model) if device is None else device), solver_of(solver, options)
-    if alone_or_crossed(vary):
+    given, min_share, declared = checked_starts(task, starts), checked_share(min_share), task
+    whole_starts = given
+    if isinstance(model, Process):
+        if model.memory.system != task.system:
+            raise InputError(f"the model was identified for {model.memory.system}, not for the task's {task.system}")
+        task, known = model.memory.whole_task(task), task.state.confine(model.data_starts) if given is None else given
+        whole_starts = model.state_at_rest(known) if len(known) else None
+    is_a_loop = chosen.tunes_loops and task.regulates and (declared.needs_feedback or isinstance(model, Process))
+    if alone_or_crossed(vary) and not is_a_loop:
         if (robust := chosen.for_uncertainty(task)) is None:
             raise InputError("vary needs the neural solver; with a grid, use choose_alpha")
         chosen = robust
     chosen.validate(task, device)
-    given, min_share = checked_starts(task, starts), checked_share(min_share)
 
     modelled = ModelledTask(task, model, device)
     target, temperature = Target(modelled), task.temperature if temperature is None else temperature
     default_temperature = _DEFAULT_TEMPERATURE * modelled.costs.scale if task.bounded else 1.0
     problem = Problem(
+        declared=declared,
+        starts=given,
+        offset_free=checks.flag("offset_free", offset_free),
         modelled=modelled,
         target=target,
-        check=Check(modelled, target, given, min_share, seeds.stream(seed, "check")),
+        check=Check(modelled, target, whole_starts, min_share, seeds.stream(seed, "check")),
         game=Game(alpha, default_temperature if temperature is None else temperature, task.discount or 1.0),
         penalty=task.penalty,
         temperature_is_default=temperature is None,
@@ -137,37 +151,6 @@ def prepare(
         seed=seed,
     )
     return problem.starting_from(init).against(vary), chosen
-
-
-@torch.no_grad()
-def controller_for(problem: Problem, solver: Solver, *, may_fail: bool = False) -> Controller:
-    """`may_fail` is for a controller that only explores, and so is of use even if it fails the check."""
-    task, model, steps_before = problem.task, problem.modelled.model, problem.log.steps
-    with hardware.memory_errors_reported("the solve"):
-        answer = solver.solve(problem)
-        verdict = problem.check(answer)
-    if verdict.failure is not None and not may_fail:
-        raise SolveError(verdict.failure.message)
-    diagnostics = Diagnostics(
-        horizon=task.horizon,
-        steps=problem.log.steps - steps_before,
-        residual=answer.residual,
-        cut_at=answer.cut_at,
-        reaches_goal=None if task.goal is None else verdict.share,
-        solver=answer.solver,
-        starts=problem.check.starts.description,
-        working_share=verdict.share,
-        cost=verdict.cost,
-        idle_cost=verdict.idle_cost,
-        rollout_steps=problem.check.steps,
-        remedies=answer.remedies,
-        remark=problem.target.remark,
-    )
-    average_cost = answer.step_cost + problem.modelled.costs.floor if task.horizon == "average cost" else 0.0
-    estimator = RateEstimator(task.system, model)
-    return Controller(
-        Contents(task.system, answer.game, model, answer.value, answer.policy, estimator, average_cost, diagnostics)
-    )
 
 
 def solver_of(solver: str | Solver, options: dict[str, Any]) -> Solver:

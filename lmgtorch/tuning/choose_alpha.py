@@ -1,6 +1,7 @@
 """Choose α for a continuous task, without a real step."""
 
 import copy
+import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -10,13 +11,16 @@ from lmgtorch.data.transitions import Transitions
 from lmgtorch.dynamics import Descent
 from lmgtorch.dynamics.fitting import can_learn
 from lmgtorch.dynamics.frozen import Model
+from lmgtorch.dynamics.learned import LearnedModel
+from lmgtorch.dynamics.processes import Process
 from lmgtorch.errors import InputError
 from lmgtorch.evaluation.evaluate import Outcome, evaluate_on
 from lmgtorch.evaluation.trial import DEFAULT_STEPS, Trial
 from lmgtorch.hardware import CPU
 from lmgtorch.plants.imperfect import Imperfect
 from lmgtorch.plants.variations import UncertaintySet, Variation
-from lmgtorch.solvers.solve import controller_for, prepare
+from lmgtorch.solvers.finish import controller_for
+from lmgtorch.solvers.solve import prepare
 from lmgtorch.task import Task
 from lmgtorch.tuning import uncertainty
 
@@ -61,7 +65,7 @@ def choose_alpha(
         raise InputError(f"trial must be an lmg.Trial, not a {type(trial).__name__}")
     judged, warnings = trial or Trial(steps=DEFAULT_STEPS), []
     plants = uncertainty.declared(task, uncertainty.as_plant(task, model, data, noise), vary)
-    fresh = model if untrained is None else untrained
+    fresh = model if untrained is None or isinstance(model, LearnedModel | Process) else untrained
     for name in (f"refit {number + 1}" for number in range(refits)):
         if data is not None and can_learn(fresh):
             try:
@@ -72,6 +76,10 @@ def choose_alpha(
                 plants[name] = Variation(Imperfect(uncertainty.as_plant(task, refit, data, noise), task.system), {})
 
     problem, solver = prepare(task, model, alphas[0], seed=seed, **solving)
+    problem = dataclasses.replace(problem, noise=noise)
+    if solver.tunes_loops and problem.is_a_loop and not task.state.angles:  # with angles it may need a swing-up
+        alphas = alphas[:1]
+        warnings.append("Alpha has no effect on a tuned loop. It was tuned against the gains and the delays instead.")
     # The solver's price of one step in a forbidden state, which an episode's cost leaves out.
     penalty = task.penalty * problem.modelled.costs.scale
     outcomes: dict[float, list[Outcome]] = {}

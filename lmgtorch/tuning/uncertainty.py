@@ -10,8 +10,10 @@ from lmgtorch import seeds
 from lmgtorch.alpha_search import NOMINAL
 from lmgtorch.data.transitions import Transitions
 from lmgtorch.dynamics import Descent, Exact, fit
+from lmgtorch.dynamics.as_plant import model_as_plant
 from lmgtorch.dynamics.frozen import FrozenModel, Model
 from lmgtorch.dynamics.learned import learnable_part
+from lmgtorch.dynamics.processes import memory_of
 from lmgtorch.errors import InputError
 from lmgtorch.hardware import CPU
 from lmgtorch.plants import Plant, StandIn
@@ -40,8 +42,8 @@ def as_plant(task: Task, model: Model, data: Transitions | None, reading_noise: 
         return model.plant
     frozen, near = FrozenModel(model, task, CPU), None if data is None else learnable_part(task, data)
     # With noisy readings, the model's errors are mostly theirs, and would count twice.
-    disturbance = None if near is None or reading_noise else _typical_error(task, frozen, near)
-    return StandIn(task, frozen, _starts(task, near), reading_noise, disturbance)
+    disturbance = None if near is None or reading_noise or memory_of(model) else _typical_error(task, frozen, near)
+    return model_as_plant(task, frozen, _starts(task, near), reading_noise, disturbance)
 
 
 def before_fitting(task: Task, model: Model) -> Plant:
@@ -60,9 +62,7 @@ def declared(task: Task, plant: Plant, uncertainty: UncertaintySet | None) -> di
         varied = variations_of(wrapped, [each for each in changes if not each.items() <= wrapped.parameters().items()])
     except InputError as error:
         only_model = ". Alpha is chosen on the model, and only an exact one has the plant's own parameters"
-        raise InputError(
-            f"{error}{only_model * (isinstance(plant, StandIn) and 'no parameter' in str(error))}"
-        ) from error
+        raise InputError(f"{error}{only_model * (plant.is_model and 'no parameter' in str(error))}") from error
     return {NOMINAL: Variation(wrapped, {})} | {label_of(each.changes): each for each in varied}
 
 

@@ -1,5 +1,6 @@
 """What is known about a task's target before any game is solved. Each result is computed when it is first needed."""
 
+import math
 from functools import cached_property
 from typing import NamedTuple
 
@@ -36,7 +37,7 @@ class VerifiedLaw(NamedTuple):
     @property
     def surroundings(self) -> Float[Tensor, "state state"]:
         """The factor of the region's ellipsoid, widened if it is tiny, until the law uses a quarter of its range."""
-        return self.region.factor / max(self.region.first_clip / 16, 1) ** 0.5
+        return self.region.factor / math.sqrt(max(self.region.first_clip / 16, 1))
 
     def policy(self, task: Task, game: Game) -> LocalLaw:
         return _policy(task, game, self.regulator)

@@ -61,7 +61,7 @@ class Chain:
         task, modelled, x = problem.task, problem.modelled, problem.modelled.sample_states
         self._problem, self._task, self._policy, self._generator = problem, task, policy, generator
         self._softness, self._episode_steps = problem.game.temperature / (1 - policy.alpha), episode_steps
-        self._state_cost = differentiable("the cost", lambda x: task.cost(task.state.wrap(x)), x)
+        self._state_cost = differentiable("the cost", lambda x: task.state_cost(task.state.wrap(x)), x)
         self._action_cost = task.action_cost and differentiable(
             "the action cost", task.action_cost, modelled.sample_actions
         )

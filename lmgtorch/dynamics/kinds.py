@@ -1,0 +1,13 @@
+"""The only learned models without memory that a stored file can name."""
+
+from lmgtorch.dynamics.learned import LearnedModel
+from lmgtorch.dynamics.linear import Linear
+from lmgtorch.dynamics.mlp import MLP
+from lmgtorch.dynamics.nrbf import NRBF
+
+LEARNED: dict[str, type[LearnedModel]] = {"linear": Linear, "nrbf": NRBF, "mlp": MLP}
+
+
+def name_of(model: object) -> str | None:
+    """None for any other model. A user's subclass has code of its own, so it has no name either."""
+    return next((name for name, kind in LEARNED.items() if type(model) is kind), None)
