@@ -27,6 +27,7 @@ bench: $(READY)
 	$(BIN)/python benchmarks/right_or_refused.py $(ARGS)
 	$(BIN)/python benchmarks/neural.py --jobs 2 $(ARGS)
 	$(BIN)/python benchmarks/logs.py $(ARGS)
+	$(BIN)/python benchmarks/processes.py
 	$(BIN)/python benchmarks/tabular.py
 	$(BIN)/python benchmarks/alpha.py $(ARGS)
 	$(BIN)/python benchmarks/large_grids.py $(ARGS)

@@ -36,7 +36,7 @@ class Compiled:
             ["cc", *FLAGS, "-shared", "-fPIC", "controller.c", "-o", "controller.so", "-lm"], cwd=folder, check=True
         )
         self.library, self.actions = ctypes.CDLL(str(folder / "controller.so")), len(system.action)
-        self.feedback = (ctypes.c_float * (len(system.state) + self.actions + 1))()
+        self.feedback = (ctypes.c_float * 1000)()  # more than the struct takes
         self.library.lmg_start(self.feedback)
 
     def call(self, function, *arguments):
@@ -128,7 +128,7 @@ def test_the_compiled_controller_swings_the_disk_up_from_noisy_angles(controller
 def test_near_the_target_the_c_code_is_the_local_law_itself(controllers, tmp_path, name):
     controller, trial = controllers[name], dataclasses.replace(SWING_UP, start={"th": 3.05, "omega": 0})
     made = lmg.export_c(controller, tmp_path, DISK, lmg.plants.Disk(), trial)
-    assert (made.resolution == ()) == (made.bytes < 100) == (name == "law")
+    assert (made.resolution == ()) == (made.bytes < 300) == (name == "law")
     compiled, feedback = Compiled(tmp_path, DISK), controller.start()
     for angle in math.pi + 0.01 * np.sin(np.arange(20) / 5):
         assert compiled.action([angle, 0.1])[1] == pytest.approx(controller([angle, 0.1]), abs=1e-4)

@@ -12,7 +12,6 @@ from problems import HEATER
 from rigs import DISK, DT, GAIN, balancer, disk_log, heater_log, held_noise, thermostat, white_noise
 
 import lmgtorch as lmg
-from lmgtorch.logs.excitation import action_lag
 
 
 @pytest.fixture(scope="module")
@@ -132,30 +131,27 @@ def test_sensor_noise_is_estimated(log_of, noise):
     assert log_of(DISK, disk_log(white_noise, 2000, noise=noise)).sensor_noise()["th"] == pytest.approx(noise, rel=0.2)
 
 
-@pytest.mark.parametrize("rows_late", [1, -1])
-def test_a_shifted_action_is_noticed_and_can_be_put_right(log_of, rows_late):
+def test_an_action_that_is_logged_a_row_late_is_noticed_and_can_be_put_right(log_of):
     columns = disk_log(white_noise, 2000)
-    columns["u"] = np.roll(columns["u"], rows_late)
-    assert action_lag(log_of(DISK, columns).series) == -rows_late
-    if rows_late > 0:
-        with pytest.raises(lmg.InputError, match=r"order test.*add -0.025 to task.log.delay"):
-            log_of(DISK, columns).transitions()
-    data = log_of(DISK, columns, period=DT, delay=-rows_late * DT).transitions()
+    columns["u"] = np.roll(columns["u"], 1)
+    with pytest.raises(lmg.InputError, match=r"before the action.*add -0.025 to task.log.delay"):
+        log_of(DISK, columns).transitions()
+    data = log_of(DISK, columns, period=DT, delay=-DT).transitions()
     assert gain_of(lmg.dynamics.NRBF(DISK).fit(data), data, DT) == pytest.approx(GAIN, rel=0.1)
 
 
 @pytest.mark.parametrize(
-    ("test", "task", "columns"),
+    ("task", "columns"),
     [
-        ("independence", HEATER, lambda: heater_log(thermostat(), 3000)),
-        ("significance", HEATER, lambda: heater_log(thermostat(0, 0.8, 0.01), 3000)),
-        ("consistency", DISK, lambda: disk_log(balancer(), 3000, start=math.pi, noise=0.005)),
-        ("consistency", HEATER, lambda: heater_log(thermostat(0.05, 0, 0.01, hold=3), 4000, noise=0.2)),
-        ("history", HEATER, lambda: heater_log(thermostat(0, 0.8, 0.01), 4000, noise=0.02, gust=5)),
+        (HEATER, lambda: heater_log(thermostat(), 3000)),
+        (HEATER, lambda: heater_log(thermostat(0, 0.8, 0.01), 3000)),
+        (DISK, lambda: disk_log(balancer(), 3000, start=math.pi, noise=0.005)),
+        (HEATER, lambda: heater_log(thermostat(0.05, 0, 0.01, hold=3), 4000, noise=0.2)),
+        (HEATER, lambda: heater_log(thermostat(0, 0.8, 0.01), 4000, noise=0.02, gust=5)),
     ],
 )
-def test_a_feedback_log_without_excitation_is_refused(log_of, test, task, columns):
-    with pytest.raises(lmg.InputError, match=f"fails the {test} test.*dither"):
+def test_a_feedback_log_without_excitation_is_refused(log_of, task, columns):
+    with pytest.raises(lmg.InputError, match="does not show the effect.*dither"):
         log_of(task, columns()).transitions()
 
 
@@ -205,16 +201,14 @@ def test_a_gain_that_averages_to_zero_is_found_and_an_idle_action_is_not(log_of)
     state = lmg.Space(x=lmg.Range(-9, 9), heading=lmg.Angle())
     task = lmg.Task(state=state, action=lmg.Space(speed=unit, turn=unit), dt=0.1, cost=abs)
     assert len(log_of(task, columns).transitions()) == 1999
-    with pytest.raises(lmg.InputError, match="effect of 'idle': it fails the significance test"):
+    with pytest.raises(lmg.InputError, match="does not show the effect of 'idle'"):
         log_of(dataclasses.replace(task, action=lmg.Space(speed=unit, idle=unit)), columns).transitions()
 
 
-def test_a_fast_system_in_open_loop_is_accepted_once_that_is_declared(log_of):
+def test_a_fast_system_in_open_loop_is_accepted(log_of):
     heat = np.random.default_rng(0).random(500)
     columns = {"heat": heat, "temperature": 10 + 20 * np.roll(heat, 1) + 0.01 * np.sin(np.arange(500) ** 2)}
-    with pytest.raises(lmg.InputError, match="open_loop=true"):
-        log_of(HEATER, columns).transitions()
-    assert len(log_of(HEATER, columns, period=1, open_loop=True).transitions()) == 499
+    assert len(log_of(HEATER, columns).transitions()) == 499
 
 
 @pytest.mark.parametrize(

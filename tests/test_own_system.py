@@ -98,7 +98,7 @@ def test_a_model_that_no_file_could_restore_fails_the_run(own, tmp_path):
     assert not (tmp_path / "run/controller.safetensors").exists()
 
 
-@pytest.mark.parametrize("file", ["task/gym_pendulum.yaml", "model/nrbf.yaml", "train.yaml"])
+@pytest.mark.parametrize("file", ["task/gym_pendulum.yaml", "model/auto.yaml", "train.yaml"])
 def test_a_config_that_a_built_in_one_would_hide_is_refused(own, tmp_path, file):
     (own / file).write_text("name: mine")
     assert_refused(train(tmp_path / "run", "--config-dir", own, "task=gym_pendulum"), f"hidden by the built-in {file}")

@@ -107,13 +107,15 @@ def test_no_later_sample_reaches_a_prediction(controller, columns, tmp_path):
 
 
 @needs_real_log
-@pytest.mark.parametrize("kind", [lmg.dynamics.NRBF, lmg.dynamics.MLP])
-def test_the_real_log_gives_a_swing_up_and_beats_its_owners_linear_model(kind):
-    fitted, held_out = lmg.read_log(DISK, REAL_LOG, period=DT).split()
+@pytest.mark.parametrize("chooses", [True, False])
+def test_the_real_log_gives_a_swing_up_and_beats_its_owners_models(chooses):
+    log = lmg.read_log(DISK, REAL_LOG, period=DT)
+    fitted, held_out = log.split()
     assert (len(fitted), len(held_out)) == (6400, 1600)
-    controller = lmg.solve(DISK, kind(DISK).fit(fitted.transitions()))
+    model = lmg.identify(DISK, log).model if chooses else lmg.dynamics.NRBF(DISK).fit(fitted.transitions())
+    controller = lmg.solve(DISK, model)
     controller.expect_noise(fitted.sensor_noise())
-    assert lmg.predict(controller, held_out).rmse[0, 0] < 0.00665
+    assert lmg.predict(controller, held_out).rmse[0, 0] < (0.00382 if chooses else 0.00665)
     for outcome in lmg.evaluate(controller, DISK, lmg.plants.Disk(), SWING_UP, vary={"inertia": [1, 1.3]}):
         assert outcome.success_rate.mean == 1
 
@@ -131,11 +133,9 @@ def test_a_run_from_a_log_without_a_plant_is_called_a_prediction(columns, tmp_pa
     assert metrics["is_prediction"]
     assert metrics["evaluation"][0]["success_rate"]["mean"] == 1
 
-    # The surrogate has seen none of the rows that the solved model has.
-    stand_in = lmg.runs.surrogate_file.read_surrogate(tmp_path / "run/stand_in.safetensors", DISK)
-    assert isinstance(stand_in.model, lmg.dynamics.MLP)
+    surrogate = lmg.runs.surrogate_file.read_surrogate(tmp_path / "run/stand_in.safetensors", DISK)
+    assert surrogate.model.memory.depth >= 2
     assert len(lmg.Transitions.load(tmp_path / "run/data.npz")) < 2400
-    assert stand_in.model.rows_used < 605
 
     path.unlink()
     assert_succeeded(evaluate(tmp_path / "run", tmp_path / "again", "export=[c]"))

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lmgtorch.control.tracking import LARGEST_READING
+from lmgtorch.control.tracking import LARGEST_READING, STEPS_IN_BAND
 from lmgtorch.export.portable import PortableController
 from lmgtorch.export.table import Table
 from lmgtorch.networks import truncated_normal
@@ -36,6 +36,7 @@ def render(controller: PortableController) -> dict[str, str]:
     idle = system.nearest_action(torch.zeros(1, len(system.action)))[0]
     context = {"system": system, "controller": controller, "lowest": low, "highest": high, "idle": idle}
     context |= {"whole": controller.whole, "tracking": controller.tracking, "largest_reading": LARGEST_READING}
+    context["steps_in_band"] = STEPS_IN_BAND
     context["valve"] = controller.history and controller.history.process.valve
     return {name: environment.get_template(f"{name}.jinja").render(context) for name in (HEADER, SOURCE)}
 

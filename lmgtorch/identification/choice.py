@@ -18,6 +18,7 @@ from lmgtorch.dynamics.processes import LinearProcess, NonlinearProcess, Process
 from lmgtorch.errors import InputError
 from lmgtorch.identification.candidates import Candidates, Scored
 from lmgtorch.identification.description import describe
+from lmgtorch.identification.forecast import HORIZON
 from lmgtorch.logs.effect import DITHER, Effect, effects
 from lmgtorch.logs.log import HELD_OUT, Log
 from lmgtorch.logs.series import ROWS_PER_LAG, Series
@@ -76,6 +77,15 @@ class Identified:
                 "that delay, and the local law is gentle enough to bear it"
             )
         return "No dead time or hidden state was found that is worth planning for"
+
+    def starts_among(self, states: Tensor, task: Task) -> Tensor:
+        """A controller with memory is started on a rig at rest, and on an unstable one only near its target."""
+        states = task.state.confine(states)
+        if not isinstance(self.model, Process):
+            return states
+        states[:, task.sensing.rates] = 0
+        is_unstable = self.candidates.horizon < HORIZON
+        return states[task.step_cost(states).argsort()[: len(states) // 2 + 1]] if is_unstable else states
 
     def surrogate(self, seed: int = 0) -> Scored:
         """A second model that sees a longer past than the chosen one, so that it does not share that one's blind spot."""
@@ -156,10 +166,11 @@ def identify(
     best = contest.best
     if not best.agrees:
         raise InputError(_wrong_effect(best, candidates, may_remember))
+    identified = Identified(candidates, best, contest.tried, covers_target)
     if isinstance(best.model, Process):
-        best.model.data_starts = transitions.typical_starts()
+        best.model.data_starts = identified.starts_among(transitions.typical_starts(), task)
         best.model.gain_error.fill_(max(each.relative_error for each in shown))
-    return Identified(candidates, best, contest.tried, covers_target)
+    return identified
 
 
 class _Contest:

@@ -116,8 +116,8 @@ def require_one_step_fit(series: Series, data: Transitions, effect: Effect) -> N
         path.append(path[-1] + path[-1] @ weights[: len(centre)] + weights[len(centre) + effect.action])
     if not effect.allows(own := [path[step][system.sensing.measured[effect.reading]] for step in effect.steps]):
         raise InputError(
-            f"single transitions of the log do not show the effect of {system.action.names[effect.action]!r}: a fit to "
-            f"them gives {effect.ratio_of(own):.2g} times the response that the whole log shows. Dead time, a hidden "
+            f"the log does not show the effect of {system.action.names[effect.action]!r} in single transitions: a fit "
+            f"to them gives {effect.ratio_of(own):.2g} times the response that the whole log shows. Dead time, a hidden "
             f"state or feedback does that, and lmg.identify(task, log) allows for all three. If it is feedback: {DITHER}"
         )
 

@@ -89,9 +89,9 @@ class Logged:
         if self._findings.draws:
             self._findings.show("Validation", *predicted_and_measured(self.log, prediction))
 
-    def surrogate(self, seed: int) -> Surrogate:
+    def surrogate(self, task: Task, seed: int) -> Surrogate:
         self._second, chosen = self.identified.surrogate(seed), self.identified.chosen
-        starts = self.log.system.state.confine(self._unseen.state[:: len(self._unseen) // _MOST_STARTS + 1])
+        starts = self.identified.starts_among(self._unseen.state[:: len(self._unseen) // _MOST_STARTS + 1], task)
         ours, theirs, reason = chosen.prediction.relative_error, self._second.prediction.relative_error, None
         if min(ours, theirs) > _POOR_FORECAST:
             reason = (

@@ -184,7 +184,7 @@ def train(settings: Settings, folder: Path, progress: Progress) -> Ending:
         (_, data, logged, _), setup, surrogate = modelled, run.setup, None
         if logged is not None and setup.plant is None:
             with progress.stage("surrogate", "Fitting a second model, as a surrogate for the plant"):
-                surrogate = logged.surrogate(run.seed)
+                surrogate = logged.surrogate(setup.task, run.seed)
             setup = setup._replace(plant=surrogate.plant(setup.task), cannot_predict=surrogate.cannot_predict)
         controller, outcomes = run.solve(modelled, folder, findings, board, progress), None
         if logged is not None:

@@ -61,8 +61,6 @@ class Imperfect(Plant):
     def _with_parameters(self, changes: Mapping[str, float]) -> Self:
         ours = {name: value for name, value in changes.items() if name in self.added()}
         checks.whole(DELAY, ours.get(DELAY, 0), least=0)
-        if ours.get(GAIN, 1) < 0:
-            raise InputError(f"{GAIN} multiplies the action, and cannot be negative")
         for name in (NOISE, PUSH):
             if ours.get(name, 0) < 0:
                 raise InputError(f"{name} is a standard deviation, and cannot be negative")

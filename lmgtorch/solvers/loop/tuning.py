@@ -21,12 +21,13 @@ from lmgtorch.solvers.loop.simulation import Case, Loop, ObserverLaws
 from lmgtorch.solvers.loop.steps import StepTest
 
 GAINS = (0.75, 1.33)
-_PRICES, _SPEEDS = np.arange(-7.0, 3.1), np.arange(-11.0, 4.1, 1.5)  # powers of ten
+_PRICES, _SPEEDS = np.array([-7.0, -5, -4, -3, -2, -1, 0, 1, 2, 3]), np.arange(-11.0, 4.1, 1.5)  # powers of ten
 _WHITE_NOISES = (0.0, 4.0)  # variances, over that of the load's step in a period
 _FOR_MARGINS = (30.0, 300.0)  # these recover the law's own margins, of which an unstable rig needs all
 _REFINED = np.linspace(-2 / 3, 2 / 3, 5)
 _STABILITY_MARGIN = 1.2  # beyond the gains of the uncertainty set
-_MOST_TRIED_FOR_MARGIN = 40
+_MOST_TRIED_FOR_MARGIN = 120
+_MOST_FOR_MARGIN = 1.5  # times the best score
 _MOST_DESIGNS = 4
 _MOST_STARTS, _PENALTY_FOR_LOSS = 40, 10
 _RIDGE = 1e-8
@@ -61,10 +62,11 @@ def tuned(test: StepTest, cases: Sequence[Case], starts: Array) -> Iterator[Desi
         raise SolveError(
             "the actions cannot hold the target: the model has a mode that grows, and no action reaches it"
         )
-    for reach in (1, 1 / 3, 1 / 9):
-        price, speed, _ = tuner.robust(scores)
-        near = itertools.product(price + reach * _REFINED[1:-1], speed + 1.5 * reach * _REFINED, noises)
-        scores |= tuner.scores([*itertools.starmap(Knobs, near)])
+    for reach in (1, 0.4):
+        # The best that keeps its margins often lies between the best of all and a poor one that keeps them.
+        for price, speed, _ in (min(scores, key=scores.__getitem__), tuner.robust(scores)):
+            near = itertools.product(price + reach * _REFINED[::2], speed + 1.5 * reach * _REFINED, noises)
+            scores |= tuner.scores([each for each in itertools.starmap(Knobs, near) if each not in scores])
     for _ in range(_MOST_DESIGNS):
         if not scores:
             return
@@ -95,12 +97,13 @@ class _Tuner:
         scores = self._test.scores(laws, self._cases)
         if not len(starts := self._starts):
             return scores
-        loop = Loop(self._plant, laws, [self._cases[number % len(self._cases)] for number in range(len(starts))])
+        loop = Loop(self._plant, laws, [Case()] * len(starts))
         return np.asarray(scores * np.exp(_PENALTY_FOR_LOSS * (1 - loop.recovers(starts, self._test.phase).mean(1))))
 
     def robust(self, scores: dict[Knobs, float]) -> Knobs:
         """The best that stays stable well past the uncertainty set, or in as much of it as any does."""
         ranked = sorted(scores, key=scores.__getitem__)[:_MOST_TRIED_FOR_MARGIN]
+        ranked = [each for each in ranked if scores[each] <= _MOST_FOR_MARGIN * scores[ranked[0]]]
         return next((each for each in ranked if not self._unstable(each)), None) or min(ranked, key=self._unstable)
 
     def design(self, knobs: Knobs) -> Design:
