@@ -9,8 +9,17 @@ from jaxtyping import Float, Int
 from torch import Tensor
 from torch.nn import functional
 
-from lmgtorch.space import Axis, Range, Space
+from lmgtorch.space import Axis, Gaussian, Range, Space
 from lmgtorch.task import Function, System, Task
+
+_DEVIATIONS = 4
+
+
+def as_range(axis: Axis, dt: float) -> Range:
+    """A Gaussian action has no limits, so several standard deviations of its baseline take their place."""
+    if isinstance(axis, Gaussian):
+        return Range(-(most := _DEVIATIONS * axis.sigma / dt**0.5), most)
+    return Range(axis.low, axis.high)
 
 
 class Memory:
@@ -29,7 +38,7 @@ class Memory:
 
         def added(name: str, axis: Axis) -> int:
             names.append(name)
-            axes.append(Range(axis.low, axis.high))
+            axes.append(as_range(axis, task.dt))
             return len(axes) - 1
 
         self.changes = [
@@ -77,6 +86,11 @@ class Memory:
     def depth(self) -> int:
         """How many periods back it reaches."""
         return max(self.order - 1, *self.lags)
+
+    @property
+    def run_up(self) -> int:
+        """The periods after which a filter has seen the readings move under inputs that it knows."""
+        return max(self.lags) + self.order - 1
 
     def advanced(self, z: Tensor, change: Tensor, inputs: Tensor) -> Float[Tensor, "n state"]:
         return torch.cat([z, change, inputs], dim=1) @ self.shift.T.to(z)

@@ -247,11 +247,29 @@ class Task(System):
         """Whether the set-points move a cost that does not itself know of them."""
         return self.setpoint is not None and not {"setpoint", *self.setpoint.names} & {*self.keywords_of(self.cost)}
 
-    @property
+    @cached_property
+    def set_axes(self) -> list[int]:
+        """The state axis that each set-point is the target of, if the set-points move the cost."""
+        return (
+            [self.state.names.index(name) for name in self.setpoint.names] if self.setpoint and self.moves_cost else []
+        )
+
+    @cached_property
     def regulates(self) -> bool:
-        """Whether all that it asks is to hold a target, with actions that are ranges."""
+        """Whether all that it asks is to hold readings at a target, with actions that are ranges."""
         has_ranges = all(isinstance(axis, Range) for axis in self.action.axes)
-        return has_ranges and self.goal is None and self.forbidden is None
+        return has_ranges and self.goal is None and self.forbidden is None and not self._weighs_only_rates
+
+    @property
+    def _weighs_only_rates(self) -> bool:
+        if not self.sensing.rates:
+            return False
+        x = self.state.scatter(256)
+        moved = x.index_copy(1, torch.tensor(self.sensing.measured), x[:, self.sensing.measured].roll(1, 0))
+        try:
+            return torch.equal(self.step_cost(x), self.step_cost(moved))
+        except InputError:  # a cost that holds tensors on another device; any real fault is reported by the solve
+            return False
 
     def step_cost(self, x: Float[Tensor, "n state"]) -> Float[Tensor, " n"]:
         return apply_to_rows("the cost", self.state_cost, self.state.wrap(x))

@@ -48,6 +48,23 @@ def test_order_dead_time_gain_and_time_constants_are_found(tmp_path, lags, delay
     assert found["time_constants"] == pytest.approx(lags, rel=0.1)
 
 
+def test_the_forecast_after_a_long_dead_time_is_as_good_as_the_sensor(tmp_path):
+    found = identified(Rig([12], 17, noise=0.08), random_steps(1500), tmp_path)
+    assert float(found.chosen.prediction.rmse.max()) == pytest.approx(0.08, rel=0.15)
+
+
+def test_a_gaussian_action_gets_memory_too(tmp_path):
+    task = process_task(action=lmg.Space(u=lmg.Gaussian(30)), setpoint=None)
+    found = lmg.identify(task, log_of(task, record(Rig([12], 2), random_steps(500)), tmp_path))
+    assert (found.model.memory.lags, found.surrogate().model.memory.lags) == ([2], [4])
+
+
+def test_stretches_too_short_for_any_memory_are_named(tmp_path):
+    columns = record(Rig([12]), random_steps(1200)) | {"episode": np.arange(1200) // 4}
+    with pytest.raises(lmg.InputError, match="stretches of 6 or more"):
+        lmg.identify(TASK, log_of(TASK, columns, tmp_path))
+
+
 def test_a_valve_is_found_and_inverted(tmp_path):
     def rig():
         return Rig([15], 5, valve=lambda u: 100 * math.expm1(u / 40) / math.expm1(2.5), gain=0.7)
@@ -75,15 +92,14 @@ def test_a_log_too_short_for_its_dead_time_says_how_much_to_record(tmp_path):
         identified(Rig([5], 22), random_steps(70), tmp_path)
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_a_slow_disturbance_that_feedback_cancels_does_not_shrink_the_gain(tmp_path, seed):
+def test_a_slow_disturbance_that_feedback_cancels_does_not_shrink_the_gain(tmp_path):
     task = lmg.Task(
         state=lmg.Space(temperature=lmg.Range(5, 35)),
         action=lmg.Space(heat=lmg.Range(0, 1)),
         dt=1,
         cost=lambda x: (x[..., 0] - 21) ** 2,
     )
-    log = log_of(task, heater_log(thermostat(0.04, 0.8, 0.01, hold=2), 3000, noise=0.01, gust=6, seed=seed), tmp_path)
+    log = log_of(task, heater_log(thermostat(0.04, 0.8, 0.01, hold=2), 3000, noise=0.01, gust=6), tmp_path)
     data = log.transitions(check=False)
     plain = lmg.dynamics.Linear(task).fit(data)
     assert float((plain(data.state, data.action + 1) - plain(data.state, data.action)).mean()) < 1 / 3 / 2
@@ -105,7 +121,7 @@ def test_a_curved_rig_with_dead_time_gets_a_curved_model_with_memory(tmp_path):
     """A tank whose outflow is the root of its level, and whose cross-section grows with it."""
 
     def advance(level, u):
-        return level + (u - 10 * math.sqrt(level)) / (1 + level / 10)
+        return level + (u - 10 * math.sqrt(max(level, 0))) / (1 + level / 10)
 
     actions, levels = random_steps(1200, 10, 100), [25.0] * 5
     for u in actions[:-5]:

@@ -236,7 +236,7 @@ def test_a_relay_log_shows_the_gain_only_with_dither(tmp_path, dither):
     np.savetxt(tmp_path / "log.csv", rows, delimiter=",", header="th,u", comments="")
     log = lmg.read_log(task, tmp_path / "log.csv", period=0.025)
     if not dither:
-        with pytest.raises(lmg.InputError, match="independence test"):
+        with pytest.raises(lmg.InputError, match="a function of the state"):
             log.transitions()
         return
     data = log.transitions()

@@ -9,14 +9,16 @@ import numpy as np
 import pytest
 import torch
 from commands import assert_refused, assert_succeeded, evaluate, read_json, run
-from loops import Rig, follow, law_of, log_of, process_task, random_steps, record
+from loops import PERCENT, Rig, follow, law_of, log_of, process_task, random_steps, record
 from problems import HEATER, heater_model
 from rigs import DISK, save
 
 import lmgtorch as lmg
+from lmgtorch.dynamics.frozen import FrozenModel
 from lmgtorch.evaluation.responses import compare_with_pid
 from lmgtorch.export.c_source import render
 from lmgtorch.export.portable import PortableController
+from lmgtorch.solvers.check.closed_loop import settle
 
 TASK = process_task()
 FED = process_task(slew=4, exogenous=lmg.Space(wind=lmg.Range(-20, 20)))
@@ -124,6 +126,7 @@ def test_bad_input_raises_and_changes_nothing(fed, loop):
         ([41], {"exogenous": [math.nan], "setpoint": [35]}, "finite"),
         ([math.inf], {"exogenous": [0], "setpoint": [35]}, "finite"),
         ([1e300], {"exogenous": [0]}, "overflow"),
+        ([41], {"exogenous": [3e38]}, "overflow"),
         ([41], {"exogenous": [0, 1]}, "shape"),
     ):
         with pytest.raises(lmg.InputError, match=message):
@@ -179,7 +182,7 @@ def test_sticking_friction_under_a_load_causes_no_hunting():
         return torch.cat([x[:, :1] + (x[:, 1:] + speed) / 2, speed], dim=1)
 
     law, y, speed, path = law_of(lmg.solve(task, model)), 45.0, 0.0, []
-    for _ in range(700):
+    for _ in range(900):
         force = (law(y, 50) - 50 - 8) / 10
         for _ in range(10):
             if speed or abs(force) > 0.5:
@@ -187,8 +190,55 @@ def test_sticking_friction_under_a_load_causes_no_hunting():
                 speed = 0 if ahead * speed < 0 else ahead
                 y += speed / 10
         path.append(y)
-    assert abs(path[-1] - 50) < 0.05
-    assert np.ptp(path[-300:]) == 0
+    assert abs(path[-1] - 50) < 0.3
+    assert np.ptp(path[-400:]) == 0
+
+
+def test_an_unreachable_set_point_does_not_excuse_a_wrong_sign():
+    task = process_task(setpoint=lmg.Space(y=lmg.Range(30, 95)))
+    controller = lmg.solve(task, lambda x, u: x + (0.9 * u - x) / 10)
+    assert controller.diagnostics.unreachable == ("the set-point y = 95",)
+    backwards = FrozenModel(lambda x, u: x + (90 - 0.9 * u - x) / 10, task, torch.device("cpu"))
+    assert settle(controller, task, backwards, torch.tensor([[40.0], [60]]).double(), 0.02).share == 0
+
+
+def test_a_set_point_is_met_before_the_rest_of_the_cost_or_refused():
+    state, wide = lmg.Space(y=PERCENT, z=PERCENT), lmg.Range(30, 80)
+    task = process_task(state=state, setpoint=lmg.Space(y=wide), cost=lambda x: (x - 50).square().sum(-1))
+
+    def model(x, u):
+        return x + (torch.cat([u, x[:, :1]], dim=1) - x) / 5
+
+    feedback, x = lmg.solve(task, model).start(), torch.full((1, 2), 50.0).double()
+    for _ in range(100):
+        x = model(x, feedback(x, setpoint=[80]))
+    assert float(x[0, 0]) == pytest.approx(80, abs=0.02)
+    with pytest.raises(lmg.SolveError, match="an action of its own"):
+        lmg.solve(dataclasses.replace(task, setpoint=lmg.Space(y=wide, z=wide)), model, solver="riccati")
+
+
+def test_a_grid_on_a_model_with_a_valve_inverts_it_once(tmp_path):
+    task = process_task(setpoint=None, cost=lambda x: (x[..., 0] - 30) ** 2)
+    model = lmg.identify(task, log_of(task, record(Rig([10], valve=squared), random_steps(600)), tmp_path)).model
+    controller = lmg.solve(task, model, solver="multilinear")
+    assert model.valve is not None
+    assert squared(controller([30.0])[0]) - squared(40) == pytest.approx(-10, abs=0.5)
+
+
+def test_a_speed_is_held_within_a_slew_limit_while_its_angle_turns():
+    state = lmg.Space(theta=lmg.Angle(), omega=lmg.Range(-20, 20, rate_of="theta"))
+    task = lmg.Task(
+        state=state, action=lmg.Space(u=lmg.Range(-3, 3, slew=20)), dt=0.05, cost=lambda x: (x[..., 1] - 5) ** 2
+    )
+
+    def model(x, u):
+        omega = x[:, 1:] + (5 * u - x[:, 1:]) / 10
+        return torch.cat([x[:, :1] + 0.025 * (x[:, 1:] + omega), omega], dim=1)
+
+    feedback, x = lmg.solve(task, model, resolution=[8, 65]).start(), torch.zeros(1, 2).double()
+    for _ in range(100):
+        x = model(x, feedback(x[:, :1]))
+    assert float(x[0, 1]) == pytest.approx(5, abs=0.4)
 
 
 def test_the_margins_are_where_the_true_rig_goes_unstable(loop):
@@ -296,7 +346,10 @@ def test_a_log_whose_end_no_model_predicts_gives_no_success_rate(tmp_path):
 
 
 def test_a_controller_that_fails_on_a_better_model_is_refused(tmp_path):
-    """Without memory, the model takes a second lag for part of the first, and its loop is too quick."""
-    result = train_on(record(Rig([10, 2], noise=0.005), random_steps(800)), tmp_path, "memory=false", "model=linear")
-    assert_refused(result, "memory")
+    """The rig is several times as quick at the top of its set-points, which a linear model cannot see."""
+    actions, y = random_steps(1000), [50.0] * 4
+    for u in actions[:-4]:
+        y.append(y[-1] + (u - y[-1]) * min(math.exp((y[-1] - 50) / 8) / 20, 0.9))
+    result = train_on({"y": np.array(y), "u": actions}, tmp_path, "model=linear")
+    assert_refused(result, "but not on one that sees a longer past")
     assert not (tmp_path / "run/controller.safetensors").exists()

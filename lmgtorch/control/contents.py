@@ -42,6 +42,8 @@ class Diagnostics(NamedTuple):
     """What the automatic solver changed after an answer had done poorly in the check."""
     remark: str | None = None
     """Says so if the state with the lowest cost cannot be held."""
+    unreachable: tuple[str, ...] = ()
+    """The ends of the set-points and measured inputs at which an action reaches its limit before it holds the target."""
 
 
 class Contents(NamedTuple):

@@ -64,8 +64,6 @@ class Feedback:
         batch = given.reshape(-1, given.shape[-1])
         if len(self._inputs) not in (0, len(batch)):
             raise InputError(f"this feedback follows {len(self._inputs)} rigs, not {len(batch)}; start() another")
-        if self.tracker is not None and float(batch.abs().max()) > LARGEST_READING:
-            raise InputError(f"the readings must be within ±{LARGEST_READING:g}, or they would overflow the observer")
         targets, measured = self._signal("setpoint", setpoint, given), self._signal("exogenous", exogenous, given)
         if system.exogenous is not None and measured is None:
             raise InputError(f"the measured input {', '.join(system.exogenous.names)} is missing; pass exogenous=[...]")
@@ -80,6 +78,9 @@ class Feedback:
         actions = None if applied is None else _rows("the applied action", applied, system.action.names)
         if actions is not None and actions.shape[:-1] != given.shape[:-1]:
             raise InputError(f"applied has shape {tuple(actions.shape)}, but the readings {tuple(given.shape)}")
+        for name, values in (("readings", batch), ("measured inputs", measured), ("applied action", actions)):
+            if self.tracker is not None and values is not None and float(values.abs().max()) > LARGEST_READING:
+                raise InputError(f"the {name} must be within ±{LARGEST_READING:g}, or the observer would overflow")
         taken = None if actions is None else actions.reshape(len(batch), -1)
         action = self.advance(batch, applied=taken, setpoint=targets, exogenous=measured)
         action = action.reshape(*given.shape[:-1], -1).clone()

@@ -94,7 +94,7 @@ def read_contents(path: Path, document: dict[str, Any], tensors: dict[str, Tenso
             codec.build(document["policy"]),
             codec.build(document["estimator"]),
             float(document["average_cost"]),
-            diagnostics._replace(remedies=tuple(diagnostics.remedies)),
+            diagnostics._replace(remedies=tuple(diagnostics.remedies), unreachable=tuple(diagnostics.unreachable)),
             document["translation"] and Translation(system, **document["translation"]),
             codec.build(document.get("tracking")),
         )

@@ -13,6 +13,7 @@ import torch
 from jaxtyping import Bool, Float
 from torch import Tensor
 
+from lmgtorch.control.dead_band import DeadBand
 from lmgtorch.dynamics.valve import Valve
 from lmgtorch.parts import Part
 from lmgtorch.policies.joined import LawRegion
@@ -20,7 +21,6 @@ from lmgtorch.space import Space
 from lmgtorch.task import System
 
 LARGEST_READING = 1e15
-STEPS_IN_BAND = 20  # in a row. Stopping and starting with the noise would make the load wander
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -44,11 +44,14 @@ class Tracking(Part):
     settled: Float[Tensor, "state+load observed+input+1"]
     """The state and the load of a rig that is at rest there under known inputs."""
     band: Float[Tensor, " observed"]
-    """While the readings stay this near their aim, the load is left alone. Under dry friction it would hunt."""
+    stillness: Float[Tensor, " observed"]
+    """These two are those of `DeadBand`. They are infinite for what the cost does not weigh."""
     settling_steps: int
     region: LawRegion | None = None
     """If there is one, the load is estimated only once the state has been in it for `settling_steps`."""
     valve: Valve | None = None
+    is_tuned: bool = False
+    """Whether it was tuned together with a linear law, and observes only the readings."""
 
     @property
     def removes_offset(self) -> bool:
@@ -73,7 +76,7 @@ class Tracker:
     def __init__(self, tracking: Tracking) -> None:
         self._tracking, self._size = tracking, len(tracking.centre)
         self._moves = tracking.centre.new_tensor(tracking.system.largest_moves)
-        self.error = self.load = self.aim = self._steps_near = self._steps_in_band = tracking.centre.new_empty(0, 0)
+        self.error = self.load = self.aim = self._steps_near = tracking.centre.new_empty(0, 0)
         """The estimates of e and of the load, and the rest point that is aimed at."""
 
     def action(
@@ -103,9 +106,7 @@ class Tracker:
         expected = torch.cat([self.error, self.load, openings, one], dim=1) @ tracking.prediction.T
         step = tracking.space.wrap(seen - expected)[:, tracking.observed] @ tracking.correction.T
         off_aim = tracking.space.wrap(seen - self.aim[:, :size])
-        is_in_band = (off_aim[:, tracking.observed].abs() <= tracking.band).all(-1, keepdim=True)
-        self._steps_in_band = (self._steps_in_band + 1) * is_in_band
-        adapts = self._steps_in_band <= STEPS_IN_BAND
+        adapts = ~self._dead_band.holds(off_aim[:, tracking.observed])
         if tracking.region is not None:
             self._steps_near = (self._steps_near + 1) * self._is_near(off_aim)
             adapts &= self._steps_near > tracking.settling_steps
@@ -114,7 +115,8 @@ class Tracker:
     def _begin(self, seen: Tensor, inputs: Tensor, signals: Tensor, measured: Tensor, one: Tensor) -> Tensor:
         """Take the rig to be at rest, so that one that is at its set-point gets no bump. Returns the inputs so far."""
         tracking, size, space = self._tracking, self._size, self._tracking.system.action
-        readings, self._steps_near, self._steps_in_band = seen[:, tracking.observed], 0 * one, 0 * one
+        readings, self._steps_near = seen[:, tracking.observed], 0 * one
+        self._dead_band = DeadBand(tracking.band, tracking.stillness, tracking.settling_steps, 0 * readings)
         unloaded = signals @ tracking.aim[:size, -signals.shape[1] :].T
         is_near = self._is_near(tracking.space.wrap(seen - unloaded))
         if len(inputs):

@@ -11,8 +11,8 @@ from torch import Tensor, nn
 from lmgtorch.dynamics.kinds import LEARNED, name_of
 from lmgtorch.dynamics.learned import LearnedModel
 from lmgtorch.dynamics.valve import Valve
-from lmgtorch.memory import Memory
-from lmgtorch.space import Range, Space
+from lmgtorch.memory import Memory, as_range
+from lmgtorch.space import Space
 from lmgtorch.task import System
 
 _REST_STEPS = 6
@@ -132,7 +132,7 @@ class NonlinearProcess(Process):
             for axis in [len(whole) + number, *axes][delay:]
         ]
         axes = [*whole.axes, *task.inputs.axes]
-        taps = Space(**{f"input {axis}": Range(axes[axis].low, axes[axis].high) for axis in self._taps})
+        taps = Space(**{f"input {axis}": as_range(axes[axis], task.dt) for axis in self._taps})
         seen = System(state=whole.part(range(self._motion)), action=taps, dt=task.dt)
         self.inner = LEARNED[inner["name"]](seen, **inner["arguments"])
 

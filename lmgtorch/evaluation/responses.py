@@ -61,7 +61,7 @@ def compare_with_pid(
 ) -> Comparison | None:
     """On the controller's own model, linearised at the target. None unless the controller is a tuned loop."""
     tracking, law = controller.tracking, controller.policy
-    if tracking is None or tracking.region is not None or not isinstance(law, LocalLaw):
+    if tracking is None or not tracking.is_tuned or not isinstance(law, LocalLaw):
         return None
     holding = tracking.commands(tracking.holding[None, : len(task.action)])[0]
     test = step_test(task, controller.model, tracking.centre[: len(task.state)], holding, noise)

@@ -11,7 +11,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lmgtorch.control.tracking import LARGEST_READING, STEPS_IN_BAND
+from lmgtorch.control import dead_band
+from lmgtorch.control.tracking import LARGEST_READING
 from lmgtorch.export.portable import PortableController
 from lmgtorch.export.table import Table
 from lmgtorch.networks import truncated_normal
@@ -30,13 +31,12 @@ def render(controller: PortableController) -> dict[str, str]:
         keep_trailing_newline=True,
     )
     environment.filters.update(float=_float, floats=_floats, names=_names, described=_describe)
-    environment.globals["normal"] = truncated_normal
+    environment.globals.update(normal=truncated_normal, dead_band=dead_band)
     system = controller.system
     low, high, _ = system.action.bounds(torch.zeros((), dtype=torch.float32))
     idle = system.nearest_action(torch.zeros(1, len(system.action)))[0]
     context = {"system": system, "controller": controller, "lowest": low, "highest": high, "idle": idle}
     context |= {"whole": controller.whole, "tracking": controller.tracking, "largest_reading": LARGEST_READING}
-    context["steps_in_band"] = STEPS_IN_BAND
     context["valve"] = controller.history and controller.history.process.valve
     return {name: environment.get_template(f"{name}.jinja").render(context) for name in (HEADER, SOURCE)}
 

@@ -90,7 +90,7 @@ class PortableController:
         if not isinstance(outer, LocalLaw | NetworkPolicy):
             outer = self.table = TablePolicy(self.whole, outer, resolution)
         self.policy = JoinedPolicy(outer, policy.law, policy.region) if isinstance(policy, JoinedPolicy) else outer
-        self.reads_state = self.tracking is None or self.tracking.observed != self.system.sensing.measured
+        self.reads_state = self.tracking is None or not self.tracking.is_tuned
         """Whether it needs the estimator. A tuned loop's observer takes the readings themselves."""
         self.rates = None
         if isinstance(estimator, RateEstimator) and self.system.sensing.rates and self.reads_state:

@@ -72,7 +72,7 @@ class Candidates:
 
     def scored(self, model: nn.Module) -> Scored:
         forecaster = Forecaster(FrozenModel(model, self.system, CPU), self.series)
-        prediction = forecaster.predict(self.horizon, self.held_out, self._likeliest.memory.depth)
+        prediction = forecaster.predict(self.horizon, self.held_out, self._likeliest.memory.run_up)
         responses = [
             forecaster.step_response(each.action, max(each.steps, default=1))[:, each.reading].tolist()
             for each in self.effects

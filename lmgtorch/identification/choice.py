@@ -248,4 +248,7 @@ def _wrong_effect(best: Scored, candidates: Candidates, may_remember: bool) -> s
         return f"{found}. Feedback, or a strong disturbance, does that. {DITHER}"
     linear = candidates.linear.model
     assert isinstance(linear, LinearProcess)
-    return f"{found}. A built-in model with memory gets it right. {describe(linear)}"
+    return (
+        f"{found}. A built-in model with memory gets it right. {describe(linear)}. Memory is off with memory=false, "
+        "solver.resolution, table_resolution or export=[onnx], and for a model of your own"
+    )

@@ -55,7 +55,7 @@ class Forecaster:
             estimator = History(self._model, series.actions[0])
         self._estimator = estimator or RateEstimator(system, self._model)
         memory = memory_of(self._process)
-        self.run_up = int(bool(system.sensing.rates) or self._estimator.lags) if memory is None else memory.depth
+        self.run_up = int(bool(system.sensing.rates) or self._estimator.lags) if memory is None else memory.run_up
         """The readings that it needs before its first estimate."""
 
     @torch.no_grad()
@@ -148,11 +148,13 @@ class _Kalman:
         for axes in (memory.system.sensing.measured, *memory.changes):
             unknown[axes] = unknown.new_tensor(memory.spans) / memory.seconds[axes]
         unknown[-count:] = (1000 * drift).sqrt()
-        self._covariance, self.state = unknown.square().diag(), unknown.new_empty(0, len(unknown))
+        self._covariance = self._first_covariance = unknown.square().diag()
+        self.state, self._steps = unknown.new_empty(0, len(unknown)), 0
 
     def update(self, readings: Tensor, inputs: Tensor) -> Tensor:
         model, system, count = self._model, self._model.memory.system, readings.shape[1]
         measured, openings = system.sensing.measured, model.openings(inputs)
+        self._steps += 1
         if len(self.state):
             z, load = self.state[:, :-count], self.state[:, -count:]
             state = torch.cat([model.memory.advanced(z, model.change(z, openings) + load, openings), load], dim=1)
@@ -160,7 +162,8 @@ class _Kalman:
         else:
             z = model.memory.at_rest(readings.new_zeros(len(readings), len(system.state)), openings)
             state, covariance = torch.cat([z, 0 * readings], dim=1), self._covariance
-            state[:, measured] = readings
+        if self._steps <= max(model.memory.lags) + 1:  # until now, the inputs that act were not known
+            state[:, measured], covariance = readings, self._first_covariance
         seen = covariance[measured]
         gain = torch.linalg.solve(seen[:, measured] + model.noise.square().diag(), seen)
         self.state, covariance = (

@@ -12,6 +12,7 @@ was no feedback to remove, and a shorter past will do.
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.spatial import KDTree
 
 from lmgtorch.data.transitions import Transitions
 from lmgtorch.errors import InputError
@@ -21,11 +22,12 @@ from lmgtorch.task import System
 
 _STANDARD_ERRORS = 5  # many horizons and readings are tried, so the usual two would accept chance
 _AGREEMENT, _COMPARED_STEPS = 1.5, 8
-_FEWEST_ROWS, _MOST_ROWS = 40, 40_000
+_SHORTEST_STRETCH, _FEWEST_ROWS, _MOST_ROWS = 6, 40, 40_000
 _MOST_READING_LAGS, _MOST_COLUMNS, _ROWS_PER_CURVED_TERM = 20, 240, 20
 _FINEST = 1e-6  # of a reading's usual change. A smaller error is rounding
 _EXPLAINED_BY_NEXT_ROW, _EXPLAINED_BY_READINGS = 0.36, 0.3
 _SHORTER_PASTS, _OWN_PAST = (16, 6, 2), 16
+_NEIGHBOURS, _MOST_NEIGHBOURHOODS, _FREE_SHARE, _LONG_HOLD = 40, 2000, 0.05, 30
 DITHER = (
     "Record it again with dither, or with more of it: add random steps of up to a fifth of the action's range either "
     "way, each held for a few periods, and log the sum that reaches the actuator"
@@ -58,7 +60,7 @@ class Effect(NamedTuple):
 
     def described(self, system: System) -> dict[str, Any]:
         names = {"action": system.action.names[self.action], "reading": system.measured.names[self.reading]}
-        if not self.steps:
+        if self.is_rough or not self.steps:
             return names
         response, margin = self.response[-1], 2 * self.error[-1]
         ends = {"low": response - margin, "high": response + margin}
@@ -71,9 +73,10 @@ class Effect(NamedTuple):
 def effects(series: Series, actions: int, *, open_loop: bool) -> list[Effect]:
     """Of the first `actions` inputs. Raises `InputError` if the data do not show one of them."""
     system = series.system
-    if len(usable := series.rows(-2, 1)) < _FEWEST_ROWS:
+    if len(usable := series.rows(-_SHORTEST_STRETCH + 2, 1)) < _FEWEST_ROWS:
         raise InputError(
-            f"too little data: the log has {len(usable)} rows in unbroken stretches, and telling the action's "
+            f"too little data: the log has {len(usable)} rows in unbroken stretches of {_SHORTEST_STRETCH} or more, "
+            "and telling the action's "
             f"effect takes at least {_FEWEST_ROWS}, and ten times the dead time; record a longer one"
         )
     for name, column in zip(system.action.names, series.actions.T, strict=True):
@@ -119,6 +122,22 @@ def require_one_step_fit(series: Series, data: Transitions, effect: Effect) -> N
             f"the log does not show the effect of {system.action.names[effect.action]!r} in single transitions: a fit "
             f"to them gives {effect.ratio_of(own):.2g} times the response that the whole log shows. Dead time, a hidden "
             f"state or feedback does that, and lmg.identify(task, log) allows for all three. If it is feedback: {DITHER}"
+        )
+
+
+def require_free_action(series: Series, data: Transitions, action: int) -> None:
+    """A relay is far from any smooth function of the state, yet a flexible model can take its effect for the state's."""
+    rows = np.random.default_rng(0).permutation(len(data))[:_MOST_NEIGHBOURHOODS]
+    state, values = (
+        _standardised(series.system.state.embed(data.state[rows]).numpy()),
+        data.action.numpy()[rows, action],
+    )
+    nearest = KDTree(state).query(state, min(_NEIGHBOURS + 1, len(rows)))[1][:, 1:]
+    is_step_test = len(series.stretch) > _LONG_HOLD * len(series.moves)  # in which the state follows the action
+    if not is_step_test and (values - values[nearest].mean(1)).var() < _FREE_SHARE * values.var():
+        raise InputError(
+            f"the log does not show the effect of {series.system.action.names[action]!r} in single transitions: it is "
+            f"nearly a function of the state, as under a relay. lmg.identify(task, log) may still find a model. {DITHER}"
         )
 
 

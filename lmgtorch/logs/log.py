@@ -17,7 +17,7 @@ from torch import Tensor
 from lmgtorch import checks
 from lmgtorch.data.transitions import Transitions
 from lmgtorch.errors import InputError
-from lmgtorch.logs.effect import effects, require_one_step_fit
+from lmgtorch.logs.effect import effects, require_free_action, require_one_step_fit
 from lmgtorch.logs.series import FEW_STEPS, Series
 from lmgtorch.task import System
 
@@ -113,6 +113,8 @@ class Log:
         data = Transitions(state(rows), action, state(rows + 1), self.stretch[rows])
         for effect in effects(series, self.source.actions, open_loop=self.source.open_loop) if check else ():
             require_one_step_fit(series, data, effect)
+            if not self.source.open_loop:
+                require_free_action(series, data, effect.action)
         return data
 
     def sensor_noise(self) -> dict[str, float]:

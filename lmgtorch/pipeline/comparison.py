@@ -83,6 +83,8 @@ def _measure(member: Member, asked: Request, reopen: Reopen, *, with_maps: bool)
         }
     except (LookupError, TypeError, ValueError, AttributeError) as error:
         raise FileError(f"{member.folder / METRICS} is damaged or missing") from error
+    if reason := metrics.get("cannot_predict"):
+        raise InputError(f"it cannot predict how its controller does. {reason}")
     model_error = Scores({}, figures) if figures else None
     if asked.repeats_training and not with_maps:
         return _Run(member.name, without_unused(stored), model_error, {})

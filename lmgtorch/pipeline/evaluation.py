@@ -63,7 +63,9 @@ class ContinuousRun:
         setup, controller = self._setup, self._controller
         findings = Findings({"run": str(self._run), **controller_facts(controller)})
         data = Transitions.load(self._run / DATA) if (self._run / DATA).exists() else None
-        if self._asked.robustness and not setup.cannot_predict:
+        if self._asked.robustness and setup.cannot_predict:
+            findings.warnings.append("Without a prediction there is no robustness report.")
+        elif self._asked.robustness:
             self._survey(findings, progress)
         outcomes = try_on_plant(controller, setup, self._vary, self._seed, progress)
         self._exports.write(controller, setup, self._seed, folder, findings, progress)
@@ -72,8 +74,7 @@ class ContinuousRun:
             return publish(folder, board, setup, controller, data, outcomes, findings, title, shown)
 
     def scores(self) -> list[Scores]:
-        outcomes = [] if self._setup.cannot_predict else self._try(self._setup.trial, self._vary)
-        return [outcome.scores for outcome in outcomes]
+        return [outcome.scores for outcome in self._try(self._setup.trial, self._vary)]
 
     def tiles(self) -> dict[str, Tile]:
         trial = self._setup.trial.with_at_most(1)

@@ -68,6 +68,8 @@ def publish(
 ) -> Ending:
     """`present` for a continuous task."""
     remarks = [f"{controller.diagnostics.remark}."] if controller.diagnostics.remark else []
+    if ends := "; ".join(controller.diagnostics.unreachable):
+        remarks.append(f"On the model, an action reaches its limit before it holds the target at {ends}.")
     if setup.cannot_predict:
         findings.metrics |= {"evaluation": [], "is_prediction": True, "cannot_predict": setup.cannot_predict}
         findings.warnings = [

@@ -63,7 +63,16 @@ def _solved(problem: Problem, solver: Solver, may_fail: bool) -> Controller:
     )
     law, tracking = answer.local_law if problem.offset_free else None, None
     if law is not None or task.needs_feedback:
-        plant = Linearised(task, problem.modelled.model, target.state[: len(task.state)], _holding(target))
+        # Without a law, the policy may keep moving where that is cheaper than any rest, as when it holds a speed.
+        centre = problem.modelled.costs.cheapest if answer.local_law is None and target.may_be_beaten else target.state
+        plant = Linearised(
+            task,
+            problem.modelled.model,
+            centre[: len(task.state)],
+            _holding(target),
+            problem.noise,
+            is_tuned=False,
+        )
         tracking = gentle_tracking(plant, law)
     controller = _assembled(problem, answer, target, diagnostics, tracking)
     if task.needs_feedback and not may_fail:  # the policy was solved without the set-points and the slew limits
@@ -110,15 +119,14 @@ def _require_settling(
     """Returns the share of the starts from which it settles, and their mean cost over some steps."""
     found = settle(controller, problem.declared, problem.modelled.model, starts, tolerance, least_steps)
     if failure := found.failure(problem.check.min_share):
-        advice = "Narrow the set-points' ranges" if found.failures else "Start nearer to the target"
+        advice = (
+            "Give each set-point an action of its own, or narrow their ranges"
+            if found.failures
+            else "Start nearer to the target"
+        )
         slew = ", allow a faster slew" * (min(problem.declared.largest_moves) < torch.inf)
         raise SolveError(f"on its own model {failure}. {advice}{slew}, or allow stronger actions")
-    if found.unreachable:
-        remark = (
-            f"On the model, an action reaches its limit before it holds the target at {'; '.join(found.unreachable)}"
-        )
-        remarks = ". ".join(filter(None, (controller.diagnostics.remark, remark)))
-        controller.diagnostics = controller.diagnostics._replace(remark=remarks)
+    controller.diagnostics = controller.diagnostics._replace(unreachable=tuple(found.unreachable))
     return found.share, found.cost, found.steps
 
 

@@ -130,7 +130,9 @@ class _Run:
             aims.append(tracker.aim[:, :declared])
             actions.append(u)
         x, u, (low, high, _) = torch.stack(states), torch.stack(actions), space.bounds(states[0])
-        errors = space.wrap(x - torch.stack(aims) - self._tracking.centre[:declared]) / (high - low)
+        wanted = torch.stack(aims) + self._tracking.centre[:declared]
+        wanted[..., task.set_axes] = self._setpoint[:, : len(task.set_axes)]
+        errors = space.wrap(x - wanted) / (high - low)
         least, most, _ = task.action.bounds(u)
         costs = task.cost_anywhere(x.flatten(0, 1).to(device)) + task.step_action_cost(u.flatten(0, 1).to(device))
         is_limited = ((u <= least) | (u >= most)).all(0).any(-1)
@@ -138,7 +140,7 @@ class _Run:
         return errors, is_limited, costs.cpu().view(steps, -1).sum(0)
 
     def _in_region(self, test: Callable[[Tensor, Tensor], Tensor], before: Tensor, after: Tensor) -> Tensor:
-        if self._task.regulates:
+        if self._task.goal is None and self._task.forbidden is None:
             return torch.zeros_like(self.is_lost)
         device, declared = self._model.precision.device, len(self._task.state)
         return test(before[:, :declared].to(device), after[:, :declared].nan_to_num().to(device)).cpu()

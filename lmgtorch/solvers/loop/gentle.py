@@ -33,7 +33,7 @@ def gentle_tracking(plant: Linearised, law: VerifiedLaw | None) -> Tracking:
         wait = round(min(max(4 * time_constant, _SHORTEST_WAIT), _LONGEST_WAIT))
         box = np.diag(1 / (_NEAR * plant.widths[: plant.size]))[:, : len(plant.task.state)]
         region = LawRegion(law.region.factor.cpu() / _REGION_SIZE, torch.from_numpy(box), 0)
-    aim = plant.aim(loads, to_cheapest=False)
+    aim = plant.aim(loads, to_cheapest=plant.task.setpoint is not None)
     return plant.tracking(loads, observed, _correction(loads, rate), aim, wait, region)
 
 

@@ -1,5 +1,6 @@
 """A task's model and cost near its target, and the rest points that follow from them."""
 
+from collections.abc import Mapping
 from functools import cached_property
 
 import numpy as np
@@ -21,8 +22,10 @@ from lmgtorch.task import Function, Task
 _STEP = 0.02
 # A rest point is not moved along a direction in which a whole range changes the cost's axes by less than this share.
 _LEAST_LEVERAGE = 1e-3
+_SETPOINTS_FIRST = 100.0  # so that no other term of the cost pulls a state off its set-point
 _UNSTABLE = 1.005
 _BAND = 3e-4  # of the ranges
+_STILL_WITHIN = 5  # standard deviations of the noise
 
 
 class Linearised:
@@ -31,15 +34,30 @@ class Linearised:
     Args:
         task: As it was declared. The model's state may have memory beyond it.
         state: The declared state at which to linearise, and `action` the action that holds it.
+        noise: The standard deviation of each reading, if it is known. A model with memory knows its own.
+        is_tuned: Whether it is for a tuned loop, whose law gives the valve's opening. Any other policy gives the command.
     """
 
-    def __init__(self, task: Task, model: FrozenModel, state: Tensor, action: Tensor) -> None:
+    def __init__(
+        self,
+        task: Task,
+        model: FrozenModel,
+        state: Tensor,
+        action: Tensor,
+        noise: Mapping[str, float] | None,
+        *,
+        is_tuned: bool,
+    ) -> None:
         self.task, self.actions = task, len(task.action)
         self.process = process = model.inner if isinstance(model.inner, Process) else None
-        self.space, self.valve = (task.state, None) if process is None else (process.memory.state, process.valve)
+        self.space, self._is_tuned = task.state if process is None else process.memory.state, is_tuned
+        self.valve = process.valve if process is not None and is_tuned else None
+        self.noise: Array | None = task.measured.vector("the noise", noise, others=0).numpy() if noise else None
+        if process is not None:
+            self.noise = process.noise.cpu().numpy()
         inputs = task.with_usual_exogenous(action[None])
-        holding = inputs if process is None else process.openings(inputs)
-        centre = state[None] if process is None else process.memory.at_rest(state[None], holding)
+        holding = inputs if self.valve is None else self.valve.opening(inputs)
+        centre = state[None] if process is None else process.memory.at_rest(state[None], process.openings(inputs))
         self._state, self.centre, self.holding, self.size = state, centre[0].cpu(), holding[0].cpu(), centre.shape[1]
         low, high = (torch.cat([self.space.bounds(state)[end], task.inputs.bounds(state)[end]]) for end in (0, 1))
         self.widths, point = (high - low).cpu().numpy(), torch.cat([centre, holding], dim=1)
@@ -60,7 +78,7 @@ class Linearised:
                     end[index, index] = end[index, index].clamp(axis.low, axis.high)
         slopes = ((change(ends[0]) - change(ends[1])).T / (ends[0] - ends[1]).diagonal()).cpu().numpy()
         self.a, self.b = slopes[:, : self.size] + np.eye(self.size), slopes[:, self.size :]
-        self.drift = change(point)[0].cpu().numpy() * task.regulates
+        self.drift = change(point)[0].cpu().numpy() * (task.goal is None)
 
     @cached_property
     def is_unstable(self) -> bool:
@@ -96,7 +114,7 @@ class Linearised:
         if not self.task.moves_cost:
             return space.middle(self.centre)
         low, high, _ = space.bounds(self.centre)
-        target = self._cheapest[[self.task.state.names.index(name) for name in space.names]].cpu()
+        target = self._cheapest[self.task.set_axes].cpu()
         if not space.contains(target, 1e-4):
             raise InputError(
                 f"the cost's target, {space.label(target)}, is the default set-point, and must lie within {space.describe()}"
@@ -140,8 +158,7 @@ class Linearised:
         task, declared, widths = self.task, len(self._state), self.widths[: len(self._state), None]
         scaled = self._curvature[:declared, :declared] * widths * widths.T
         pull = -widths * np.linalg.pinv(scaled, 1e-9) @ (widths * self._curvature[:declared, declared:])
-        for number, name in enumerate(task.setpoint.names if task.setpoint and task.moves_cost else ()):
-            pull[task.state.names.index(name), number] = 1
+        pull[task.set_axes, range(len(task.set_axes))] = 1
         for number, name in enumerate(task.setpoint.names if task.setpoint else ()):
             if not np.abs(self.weights[:declared, :declared] @ pull[:, number]).max() > 0:
                 raise InputError(f"the set-point {name} changes nothing in the cost; give that state a weight")
@@ -182,9 +199,10 @@ class Linearised:
         wanted = np.column_stack([0 * loads, self._pull, np.pad(offset, (0, size - len(offset)))])
         any_rest = -widths * np.linalg.pinv(self._rest_equation, 1e-11) @ (pushes / widths[:size])
         ways = widths * self.rest_directions
-        left, leverage, right = np.linalg.svd(self.cost_factor @ ways[:size], full_matrices=False)
+        factor = np.vstack([self.cost_factor, _SETPOINTS_FIRST * np.eye(size)[self.task.set_axes] / self.widths[:size]])
+        left, leverage, right = np.linalg.svd(factor @ ways[:size], full_matrices=False)
         inverse = right.T @ np.diag(np.where(leverage > _LEAST_LEVERAGE, 1 / leverage.clip(min=1e-300), 0)) @ left.T
-        aim = any_rest + ways @ inverse @ self.cost_factor @ (wanted - any_rest[:size])
+        aim = any_rest + ways @ inverse @ factor @ (wanted - any_rest[:size])
         aim[size:] *= [[not isinstance(axis, Choice)] for axis in self.task.action.axes]
         return np.asarray(aim)
 
@@ -208,7 +226,10 @@ class Linearised:
         solved = -(np.linalg.pinv(unknowns / scales, 1e-12) / scales[:, None]) @ (change / self.widths[:size, None])
         settled = np.vstack([at_rest + unseen @ solved[: unseen.shape[1]], solved[unseen.shape[1] :]])
         costed = np.abs(self.cost_factor).max(0, initial=0) * self.widths[:size] > 1e-6
-        costed[self.task.sensing.rates] = False
+        costed[self.task.sensing.rates] &= not costed[self.task.sensing.measured].any()
+        costed[self.task.set_axes] = True
+        band, noise = np.where(costed, _BAND * self.widths[:size], np.inf), np.zeros(size)
+        noise[self.task.sensing.measured] = 0 if self.noise is None else self.noise
         return Tracking(
             system=self.task.system,
             space=self.space,
@@ -221,10 +242,12 @@ class Linearised:
             aim=torch.from_numpy(aim),
             resting=torch.from_numpy(holding),
             settled=torch.from_numpy(settled),
-            band=torch.from_numpy(np.where(costed, _BAND * self.widths[:size], np.inf)[observed]),
+            band=torch.from_numpy(band[observed]),
+            stillness=torch.from_numpy(np.maximum(band, _STILL_WITHIN * noise)[observed]),
             settling_steps=steps,
             region=region,
             valve=self.valve,
+            is_tuned=self._is_tuned,
         )
 
 

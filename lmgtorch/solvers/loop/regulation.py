@@ -45,12 +45,9 @@ def resting_target(task: Task, model: FrozenModel) -> Target:
 def step_test(
     task: Task, model: FrozenModel, state: Tensor, action: Tensor, noise: Mapping[str, float] | None
 ) -> StepTest:
-    plant = Linearised(task, model, state, action)
+    plant = Linearised(task, model, state, action, noise, is_tuned=True)
     widths: Array = plant.widths[task.sensing.measured]
-    if plant.process is not None:
-        deviations = plant.process.noise.cpu().numpy()
-    else:
-        deviations = task.measured.vector("the noise", noise, others=0).numpy() if noise else _USUAL_NOISE * widths
+    deviations = _USUAL_NOISE * widths if plant.noise is None else plant.noise
     return StepTest(plant, np.maximum(deviations, _LEAST_NOISE * widths))
 
 
