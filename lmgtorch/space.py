@@ -254,14 +254,13 @@ def _describe_axis(axis: Axis) -> object:
 
 
 def _read_axis(name: str, description: Any) -> Axis:
-    others: Any
     match description:
         case "angle":
             return Angle()
         case [low, high]:
             return Range(low, high)
         case {"range": [low, high], **others} if others.keys() <= {"rate_of", "slew"}:
-            return Range(low, high, **others)
+            return Range(low, high, description.get("rate_of"), description.get("slew"))
         case {"sigma": sigma, **others} if not others:
             return Gaussian(sigma)
         case {"choice": [*values], **others} if not others:

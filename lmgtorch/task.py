@@ -94,7 +94,7 @@ class System:
         return System(state=self.state, action=self.inputs, dt=self.dt)
 
     def with_usual_exogenous(self, u: Float[Tensor, "n action"]) -> Float[Tensor, "n input"]:
-        """Actions with each measured input in the middle of its range. Rows that hold those already stay as they are."""
+        """Actions with each measured input in the middle of its range. Rows that hold those stay as they are."""
         if u.shape[-1] == len(self.inputs):
             return u
         return torch.cat([u, self.inputs.middle(u)[len(self.action) :].expand(u.shape[0], -1)], dim=1)

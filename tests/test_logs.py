@@ -151,7 +151,7 @@ def test_an_action_that_is_logged_a_row_late_is_noticed_and_can_be_put_right(log
     ],
 )
 def test_a_feedback_log_without_excitation_is_refused(log_of, task, columns):
-    with pytest.raises(lmg.InputError, match="does not show the effect.*dither"):
+    with pytest.raises(lmg.InputError, match=r"does not show the effect.*dither"):
         log_of(task, columns()).transitions()
 
 

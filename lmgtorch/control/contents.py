@@ -43,7 +43,7 @@ class Diagnostics(NamedTuple):
     remark: str | None = None
     """Says so if the state with the lowest cost cannot be held."""
     unreachable: tuple[str, ...] = ()
-    """The ends of the set-points and measured inputs at which an action reaches its limit before it holds the target."""
+    """The ends of the set-points and measured inputs at which an action reaches its limit short of the target."""
 
 
 class Contents(NamedTuple):

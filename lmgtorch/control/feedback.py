@@ -99,7 +99,7 @@ class Feedback:
         setpoint: Tensor | None = None,
         exogenous: Tensor | None = None,
     ) -> Float[Tensor, "n action"]:
-        """`__call__` for a checked batch. Rigs that are not running get 0, and measured inputs default to the middle."""
+        """`__call__` for a checked batch. Rigs that are not running get 0. Measured inputs default to the middle."""
         count, width = len(readings), len(self._system.action)
         measured = (self._usual if exogenous is None else exogenous).expand(count, -1)
         if applied is not None:

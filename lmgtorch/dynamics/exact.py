@@ -11,7 +11,8 @@ class Exact(nn.Module):
         super().__init__()
         if not isinstance(plant, Simulator):
             raise InputError(
-                f"a {type(plant).__name__} has no equations of its whole state to use as the exact model; learn a model instead"
+                f"a {type(plant).__name__} has no equations of the task's state to use as the exact model; "
+                "learn a model instead"
             )
         self.plant = plant.varied({})
 

@@ -74,7 +74,8 @@ def compare_with_pid(
         if _is_stable(test, pid, Case()):
             laws["PID"], (factor, integral, derivative) = pid, pid.settings[0]
             gains_in_words = " and ".join(f"{each:.3g}" for each in factor * pid.scales)
-            words = f"The PID has the gain {gains_in_words}, Ti = {integral * task.dt:.3g} s and Td = {derivative * task.dt:.3g} s"
+            words = f"The PID has the gain {gains_in_words}, "
+            words += f"Ti = {integral * task.dt:.3g} s and Td = {derivative * task.dt:.3g} s"
             words += ", behind the same valve curve" * (tracking.valve is not None)
     steps = np.repeat([1, 1, 0, 0], test.phase)[:, None, None] * test.steps[:, : len(task.state)]
     aims = plant.centre[: len(task.state)].numpy() + steps

@@ -88,7 +88,7 @@ class Identified:
         return states[task.step_cost(states).argsort()[: len(states) // 2 + 1]] if is_unstable else states
 
     def surrogate(self, seed: int = 0) -> Scored:
-        """A second model that sees a longer past than the chosen one, so that it does not share that one's blind spot."""
+        """A second model that sees a longer past than the chosen one, so that it does not share its blind spot."""
         candidates, memory = self.candidates, memory_of(self.model)
         options = [candidates.longer_linear()] if self.covers_target else []
         if not (options and _is_at_the_limit(options[0])):

@@ -64,7 +64,7 @@ class Equations:
     def lagged(self, signals: Array) -> Array:
         """The columns of each signal at every lag."""
         changes = np.diff(signals, axis=0, prepend=0)[self.rows[:, None] - np.arange(self.lags)]
-        return changes.transpose(0, 2, 1).reshape(len(self.rows), -1)
+        return np.reshape(changes.transpose(0, 2, 1), (len(self.rows), -1))
 
     def design(self, used: Mask) -> Array:
         """One row for each time and reading, and one column for each weight that is used."""

@@ -119,25 +119,27 @@ def require_one_step_fit(series: Series, data: Transitions, effect: Effect) -> N
         path.append(path[-1] + path[-1] @ weights[: len(centre)] + weights[len(centre) + effect.action])
     if not effect.allows(own := [path[step][system.sensing.measured[effect.reading]] for step in effect.steps]):
         raise InputError(
-            f"the log does not show the effect of {system.action.names[effect.action]!r} in single transitions: a fit "
-            f"to them gives {effect.ratio_of(own):.2g} times the response that the whole log shows. Dead time, a hidden "
-            f"state or feedback does that, and lmg.identify(task, log) allows for all three. If it is feedback: {DITHER}"
+            f"the log does not show the effect of {system.action.names[effect.action]!r} in single "
+            f"transitions: a fit to them gives {effect.ratio_of(own):.2g} times the response that the whole log shows. "
+            "Dead time, a hidden state or feedback does that, and lmg.identify(task, log) allows for all three. "
+            f"If it is feedback: {DITHER}"
         )
 
 
 def require_free_action(series: Series, data: Transitions, action: int) -> None:
-    """A relay is far from any smooth function of the state, yet a flexible model can take its effect for the state's."""
+    """A relay is no smooth function of the state, yet a flexible model can take its effect for the state's."""
     rows = np.random.default_rng(0).permutation(len(data))[:_MOST_NEIGHBOURHOODS]
     state, values = (
         _standardised(series.system.state.embed(data.state[rows]).numpy()),
         data.action.numpy()[rows, action],
     )
-    nearest = KDTree(state).query(state, min(_NEIGHBOURS + 1, len(rows)))[1][:, 1:]
+    nearest = np.asarray(KDTree(state).query(state, min(_NEIGHBOURS + 1, len(rows)))[1])[:, 1:]
     is_step_test = len(series.stretch) > _LONG_HOLD * len(series.moves)  # in which the state follows the action
     if not is_step_test and (values - values[nearest].mean(1)).var() < _FREE_SHARE * values.var():
         raise InputError(
             f"the log does not show the effect of {series.system.action.names[action]!r} in single transitions: it is "
-            f"nearly a function of the state, as under a relay. lmg.identify(task, log) may still find a model. {DITHER}"
+            f"nearly a function of the state, as under a relay. lmg.identify(task, log) may still find a model. "
+            f"{DITHER}"
         )
 
 

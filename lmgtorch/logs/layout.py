@@ -21,8 +21,8 @@ class Column(NamedTuple):
 
 class Layout:
     """Args:
-    columns: For each measured state, action and measured input, its column: a name, or `{column, scale, offset}`. A scale
-        is a number, or one of degrees, turns, rpm, ms, us and ns. The default is the axis's own name.
+    columns: For each measured state, action and measured input, its column: a name, or `{column, scale, offset}`.
+        A scale is a number, or one of degrees, turns, rpm, ms, us and ns. The default is the axis's own name.
     time: The time column, in the same form. After scaling it is in seconds.
     period: Seconds from one row to the next, for a log without a time column.
     episode: A column whose value changes where a new recording starts. The default is `episode`, if there is one.

@@ -95,9 +95,9 @@ class Logged:
         ours, theirs, reason = chosen.prediction.relative_error, self._second.prediction.relative_error, None
         if min(ours, theirs) > _POOR_FORECAST:
             reason = (
-                f"No model predicts the held-out end of the log: the best keeps {min(ours, theirs):.0%} of the error of "
-                "assuming no change. That end may be too calm, something that is not logged may move the rig, or noise "
-                "may hide what changes in one period, which a longer dt cures"
+                f"No model predicts the held-out end of the log: the best keeps {min(ours, theirs):.0%} of the error "
+                "of assuming no change. That end may be too calm, something that is not logged may move the rig, or "
+                "noise may hide what changes in one period, which a longer dt cures"
             )
         elif theirs > _POOR_SURROGATE * ours:
             self._findings.warnings.append(
@@ -109,7 +109,7 @@ class Logged:
     def judge(
         self, controller: Controller, task: Task, starts: torch.Tensor, min_share: float, outcomes: Sequence[Outcome]
     ) -> str | None:
-        """Refuse a controller that fails on a model as good as its own. Returns why no prediction can be made, if so."""
+        """Refuse a controller that fails on a model as good as its own. Returns any reason to make no prediction."""
         identified, second = self.identified, self._second
         is_as_good = second.prediction.relative_error <= _AS_GOOD * identified.chosen.prediction.relative_error
         # Where the log never went, a model that predicts it better knows no more.

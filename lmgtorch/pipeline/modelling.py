@@ -162,10 +162,11 @@ def _tell(identified: Identified, findings: Findings) -> None:
     findings.facts["dynamics"] = identified.description
     effects = [each.described(system) for each in identified.effects]
     findings.facts["effect"] = "; ".join(
-        f"a unit step of {each['action']} moves {each['reading']} by {each['response']:.3g} after {each['seconds']:g} s, "
-        f"with a 95% interval of [{each['low']:.3g}, {each['high']:.3g}]"
+        f"a unit step of {each['action']} moves {each['reading']} by {each['response']:.3g} "
+        f"after {each['seconds']:g} s, with a 95% interval of [{each['low']:.3g}, {each['high']:.3g}]"
         if "response" in each
-        else f"that of {each['action']} on {each['reading']} is shown, but has no single size: it depends on the state, or the action was too smooth"
+        else f"that of {each['action']} on {each['reading']} is shown, but has no single size: "
+        "it depends on the state, or the action was too smooth"
         for each in effects
     )
     errors_by_model = {name: error if math.isfinite(error) else None for name, error in identified.errors.items()}

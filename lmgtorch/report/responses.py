@@ -14,9 +14,10 @@ def response_results(comparison: Comparison) -> Results:
     columns = {name: _cells(each.figures) for name, each in comparison.responses.items()}
     rows = [[label, *(cells[label] for cells in columns.values())] for label in columns["lmgtorch"]]
     note = (
-        f"On the solved model, linearised at the target. {comparison.pid}. Both are tuned by the same test. A response has "
-        f"settled within {SETTLED:.0%} of the step, or of the load's peak. The worst case is over a higher gain, a lower "
-        "gain and one more period of delay. Movement is the mean change of the action in a period, as a share of its range."
+        f"On the solved model, linearised at the target. {comparison.pid}. One test tunes both. A response has "
+        f"settled within {SETTLED:.0%} of the step, or of the load's peak. The worst case is over a higher gain, a "
+        "lower gain and one more period of delay. Movement is the mean change of the action in a period, as a share "
+        "of its range."
     )
     return Results("Set-point and load responses", [["", *columns], *rows], note)
 

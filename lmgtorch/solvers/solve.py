@@ -57,8 +57,8 @@ def solve(
         solver: An object from `lmg.solvers`, or the name of one.
         starts: States of shape (n, state) from which the controller must work.
         min_share: The share of the starts from which it must work.
-        vary: An uncertainty set to solve against, as `choose_alpha` takes it. It needs the neural solver or a tuned loop.
-        offset_free: Whether `start()` estimates a constant load near the target, and cancels it. A tuned loop always does.
+        vary: An uncertainty set to solve against, as `choose_alpha` takes it. A grid takes none.
+        offset_free: Whether `start()` cancels a constant load near the target. A tuned loop always does.
         seed: Fixes whatever is random in the solve and the check.
         init: A controller to start from.
         callback: Called after every step.

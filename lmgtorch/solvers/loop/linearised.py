@@ -35,7 +35,7 @@ class Linearised:
         task: As it was declared. The model's state may have memory beyond it.
         state: The declared state at which to linearise, and `action` the action that holds it.
         noise: The standard deviation of each reading, if it is known. A model with memory knows its own.
-        is_tuned: Whether it is for a tuned loop, whose law gives the valve's opening. Any other policy gives the command.
+        is_tuned: Whether it is for a tuned loop, whose law gives the valve's opening. Other policies give the command.
     """
 
     def __init__(
@@ -91,7 +91,7 @@ class Linearised:
 
     @property
     def loads(self) -> Array:
-        """Those that an observer of the readings estimates. With an action for each reading, they add to the actions."""
+        """What an observer of the readings estimates. With an action for each reading, they add to the actions."""
         return self.b[:, : self.actions] if self.is_square else self.loads_on_readings
 
     @property
@@ -117,7 +117,8 @@ class Linearised:
         target = self._cheapest[self.task.set_axes].cpu()
         if not space.contains(target, 1e-4):
             raise InputError(
-                f"the cost's target, {space.label(target)}, is the default set-point, and must lie within {space.describe()}"
+                f"the cost's target, {space.label(target)}, is the default set-point, "
+                f"and must lie within {space.describe()}"
             )
         return target.clamp(low, high)
 
