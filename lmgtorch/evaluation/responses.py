@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
+import torch
 
 from lmgtorch.control.controller import Controller
 from lmgtorch.evaluation.pid import best_pid
@@ -52,6 +53,8 @@ class Comparison(NamedTuple):
     responses: dict[str, Response]
     aims: Array
     phase: int
+    sizes: str
+    """The steps and the loads, in words."""
     pid: str
     """Its settings in words, or why there is none."""
 
@@ -68,19 +71,24 @@ def compare_with_pid(
     plant, cases = test.plant, cases_for(test.plant, uncertainty)
     gains, corrections = law.gain.numpy()[None], tracking.correction.numpy()[None]
     laws: dict[str, Laws] = {"lmgtorch": ObserverLaws(plant, plant.loads, tracking.observed, gains, corrections)}
-    words = "There is no PID beside it, since the readings that the cost weighs do not each have an action"
+    words = "None is shown, since the readings that the cost weighs do not each have an action"
     if (pid := best_pid(test, cases)) is not None:
-        words = "There is no PID beside it, since none holds this model"
+        words = "None is shown, since none holds this model"
         if _is_stable(test, pid, Case()):
             laws["PID"], (factor, integral, derivative) = pid, pid.settings[0]
             gains_in_words = " and ".join(f"{each:.3g}" for each in factor * pid.scales)
-            words = f"The PID has the gain {gains_in_words}, "
+            words = f"The one in the responses has the gain {gains_in_words}, "
             words += f"Ti = {integral * task.dt:.3g} s and Td = {derivative * task.dt:.3g} s"
             words += ", behind the same valve curve" * (tracking.valve is not None)
     steps = np.repeat([1, 1, 0, 0], test.phase)[:, None, None] * test.steps[:, : len(task.state)]
     aims = plant.centre[: len(task.state)].numpy() + steps
+    moved = np.abs(test.steps[:, : len(task.state)] / plant.widths[: len(task.state)]).argmax(1)
+    sizes = "; ".join(
+        f"{task.state.names[axis]} steps by {step[axis]:.3g}, and a load of {load:.3g} is added to {name}"
+        for axis, step, load, name in zip(moved, test.steps, test.loads.diagonal(), task.action.names, strict=True)
+    )
     return Comparison(
-        {name: _response(test, each, cases, aims) for name, each in laws.items()}, aims, test.phase, words
+        {name: _response(test, each, cases, aims) for name, each in laws.items()}, aims, test.phase, sizes, words
     )
 
 
@@ -103,7 +111,7 @@ def _response(test: StepTest, laws: Laws, cases: Sequence[Case], aims: Array) ->
 
     delay = bisect_left(range(1, _MOST_DELAY + 1), True, key=lambda each: not _is_stable(test, laws, Case(delay=each)))
     figures = Figures(
-        overshoot=max(float(of_step.max()), 0),
+        overshoot=max(0.0, float(of_step.max())),
         settling_time=_settling_time(of_step, dt),
         load_peak=float(np.abs(of_load).max()),
         load_settling_time=_settling_time(of_load / np.abs(of_load).max(0), dt),
@@ -114,7 +122,9 @@ def _response(test: StepTest, laws: Laws, cases: Sequence[Case], aims: Array) ->
         lower_gain_margin=margin(1 / _FACTORS),
         delay_margin=delay * dt,
     )
-    return Response(figures, aims + errors, plant.holding[: plant.actions].numpy() + actions)
+    commands = plant.holding[: plant.actions] + torch.from_numpy(actions).flatten(0, 1)
+    commands = commands if plant.valve is None else plant.valve.command(commands)
+    return Response(figures, aims + errors, commands.numpy().reshape(actions.shape))
 
 
 def _is_stable(test: StepTest, laws: Laws, case: Case) -> bool:

@@ -169,6 +169,7 @@ def identify(
     identified = Identified(candidates, best, contest.tried, covers_target)
     if isinstance(best.model, Process):
         best.model.data_starts = identified.starts_among(transitions.typical_starts(), task)
+        best.model.noise = _noise_of_one_reading(best.model.noise, best, data)
         best.model.gain_error.fill_(max(each.relative_error for each in shown))
     return identified
 
@@ -205,6 +206,12 @@ def _parts(task: Task, data: Log | Transitions, share: float) -> tuple[Series, T
     if not isinstance(data, Log) or data.system != task.driven:
         raise InputError("identify needs transitions, or a log that was read for this task")
     return data.series, data.late_rows(share), data.split(share)[0].transitions(check=False), data.source.open_loop
+
+
+def _noise_of_one_reading(fitted: Tensor, scored: Scored, data: Log | Transitions) -> Tensor:
+    """A fit may take noise for a disturbance. And a fast log is averaged, while a controller gets single readings."""
+    noise = fitted.maximum(scored.prediction.rmse[0] / 2)
+    return noise.hypot((data.readings - data.smoothed).std(0)) if isinstance(data, Log) else noise
 
 
 def _is_at_the_limit(scored: Scored) -> bool:

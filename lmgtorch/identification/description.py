@@ -61,13 +61,14 @@ def describe(model: LinearProcess) -> str:
         for reading, gain in gains.items()
     ]
     if times := found["time_constants"]:
-        listed = ", ".join(f"{each:.3g} s" for each in times)
+        listed = ", ".join(f"{float(f'{each:.3g}'):g} s" for each in times)
         sentences.append(f"The time constants are {listed}" if len(times) > 1 else f"The time constant is {listed}")
     sentences += [
         f"It resonates at {each['hertz']:.3g} Hz with a damping ratio of {each['damping']:.2g}"
         for each in found["resonances"]
     ]
-    sentences += [f"It is unstable, and grows by a factor of e in {each:.3g} s" for each in found["growth_times"]]
+    if found["growth_times"]:
+        sentences.append(f"It is unstable, and grows by a factor of e in {min(found['growth_times']):.3g} s")
     if found["valve"]:
         sentences.append(f"The gain is a mean: over the action's range it varies {found['valve']:.2g}-fold")
     return ". ".join(sentences)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import torch
 
 from lmgtorch.control.controller import Controller
+from lmgtorch.data.transitions import Transitions
 from lmgtorch.dynamics.frozen import FrozenModel
 from lmgtorch.dynamics.processes import Process
 from lmgtorch.errors import InputError, SolveError
@@ -30,6 +31,7 @@ _POOR_FORECAST = 0.7
 # Multiples of the solved model's held-out error, up to which the surrogate is as good, and past which it is poor.
 _AS_GOOD, _POOR_SURROGATE = 1.1, 2
 _SETTLED, _FEWEST_SUCCESSES, _RUNAWAY = 0.02, 0.5, 0.5
+_BEYOND_THE_LOG = 0.15  # of the set-points' range
 _MOST_STARTS = 1000
 
 
@@ -64,7 +66,8 @@ class Logged:
             "sensor_noise": self.noise,
         }
 
-    def take(self, identified: Identified) -> None:
+    def take(self, identified: Identified, task: Task) -> None:
+        self._findings.warnings += _beyond_the_log(task, self.data)
         self.identified, self.data = identified, identified.chosen.data or self.data
         if isinstance(model := identified.model, Process):  # its estimate allows for dead time
             self.noise.update(zip(self.log.system.measured.names, model.noise.tolist(), strict=True))
@@ -141,3 +144,16 @@ class Logged:
             return found.failure(min_share)
         share = max((each.scores.mean("success_rate", 1) for each in outcomes), default=1)
         return f"it succeeds in {share:.0%} of the episodes" if share < min(_FEWEST_SUCCESSES, min_share) else None
+
+
+def _beyond_the_log(task: Task, data: Transitions) -> list[str]:
+    warnings = []
+    for index, axis in zip(task.set_axes, task.setpoint.axes if task.setpoint else (), strict=False):
+        low, high = (float(each) for each in data.state[:, index].aminmax())
+        if max(low - axis.low, axis.high - high) > _BEYOND_THE_LOG * (axis.high - axis.low):
+            warnings.append(
+                f"The log shows {task.state.names[index]} only from {low:.3g} to {high:.3g}, and the set-points reach "
+                f"from {axis.low:g} to {axis.high:g}. No result here holds outside the log: if the rig's gain differs "
+                "there, the loop may oscillate. Record there, or narrow the set-points."
+            )
+    return warnings

@@ -109,7 +109,7 @@ class Modelling:
                     callback=lambda step: record(len(fits) + (not fits or step.step < fits[len(fits)][-1].step), step),
                     nrbf=model if chooses and isinstance(model, NRBF) else None,
                 )
-                logged.take(identified)
+                logged.take(identified, task)
                 data, rounds = logged.data, ""
                 fitted = identified.chosen.fitted or Fitted(identified.model, identified.one_step_error, len(data))
             else:

@@ -130,6 +130,7 @@ def tell_responses(
 ) -> None:
     if (comparison := compare_with_pid(controller, task, uncertainty, noise)) is None:
         return
+    findings.facts["PID"] = comparison.pid
     findings.tables.append(response_results(comparison))
     findings.metrics["responses"] = {name: each.figures._asdict() for name, each in comparison.responses.items()}
     if findings.draws:

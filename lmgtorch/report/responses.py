@@ -14,7 +14,7 @@ def response_results(comparison: Comparison) -> Results:
     columns = {name: _cells(each.figures) for name, each in comparison.responses.items()}
     rows = [[label, *(cells[label] for cells in columns.values())] for label in columns["lmgtorch"]]
     note = (
-        f"On the solved model, linearised at the target. {comparison.pid}. One test tunes both. A response has "
+        f"On the solved model, linearised at the target, {comparison.sizes}. One test tunes both. A response has "
         f"settled within {SETTLED:.0%} of the step, or of the load's peak. The worst case is over a higher gain, a "
         "lower gain and one more period of delay. Movement is the mean change of the action in a period, as a share "
         "of its range."
@@ -36,7 +36,7 @@ def _cells(figures: Figures) -> dict[str, str]:
         "the same in the worst case": f"{figures.worst_summed_error:.4g}"
         if figures.worst_summed_error
         else "it runs away",
-        "movement": f"{figures.movement:.2%}",
+        "mean move of the action in a period": f"{figures.movement:.2%}",
         "gain margin": f"{'over ' * (figures.gain_margin > 19.9)}{figures.gain_margin:.3g}{lower}",
         "delay margin": time(figures.delay_margin),
     }

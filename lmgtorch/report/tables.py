@@ -152,6 +152,9 @@ def controller_facts(controller: Controller) -> dict[str, str]:
         "solver": solver,
         "policy": controller.policy.description,
     }
+    if controller.tracking is not None and controller.tracking.is_tuned:
+        gentler = ". The best one failed the check, so this one is gentler" * bool(found.remedies)
+        facts = {"policy": f"a tuned loop, on which alpha has no effect{gentler}: {controller.policy.description}"}
     if found.working_share is not None:
         facts["check"] = f"on the model it works from {found.working_share:.0%} of {found.starts}"
     elif found.reaches_goal is not None:

@@ -3,6 +3,7 @@
 It must settle from the starts, and from its target at each end of every set-point's and measured input's range.
 """
 
+import itertools
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -17,7 +18,7 @@ from lmgtorch.task import Task
 
 _SHORTEST_LEG, _MOST_STEPS, _PATIENCE, _PROGRESS = 100, 8000, 3, 0.02
 _RUNAWAY = 2  # widths past a range
-_MOST_STARTS = 100
+_MOST_STARTS, _MOST_AXES_CROSSED = 100, 3
 
 
 class Settling(NamedTuple):
@@ -87,13 +88,17 @@ def settle(
 
 
 def _signals(task: Task, default: Tensor) -> tuple[list[str], Tensor]:
-    """The default set-points and measured inputs, and then each of them at either end of its range."""
+    """The default set-points and measured inputs, and then each of them at either end, and the set-points together."""
     labels, rows = [], [default]
     axes = [(kind, *pair) for kind, space in task.signals.items() for pair in zip(space.names, space.axes, strict=True)]
     for index, (kind, name, axis) in enumerate(axes):
         for end in (axis.low, axis.high):
             labels.append(f"{'the set-point ' * (kind == 'setpoint')}{name} = {end:g}")
             rows.append(default.index_fill(0, torch.tensor(index), end))
+    if task.setpoint is not None and 1 < len(task.setpoint) <= _MOST_AXES_CROSSED:
+        for corner in itertools.product(*((axis.low, axis.high) for axis in task.setpoint.axes)):
+            rows.append(torch.cat([default.new_tensor(corner), default[len(corner) :]]))
+            labels.append(f"the set-points {task.setpoint.label(rows[-1][: len(corner)])}")
     return labels, torch.stack(rows)
 
 

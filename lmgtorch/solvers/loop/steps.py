@@ -1,15 +1,18 @@
 """The test by which a loop is tuned: a step of the set-point, a load, a step back, and the load's end."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+import torch
 
 from lmgtorch.logs.table import Array
 from lmgtorch.solvers.loop.linearised import Linearised
 from lmgtorch.solvers.loop.simulation import Case, Laws, Loop
 
-_STEP, _LOAD = 0.12, 0.08  # of the ranges
+_STEP, _WIDE_STEP, _LOAD = 0.12, 0.4, 0.08  # of the ranges
+_MOST_ROOM = 0.6  # of what is left of an action's range
 _SHORTEST_PHASE, _LONGEST_PHASE, _PHASE_OVER_RISE = 150, 1500, 10
 # The mean move of an action in one period, as a share of its range. Beyond it, noise wears the actuator out.
 # An unstable rig may take more, since a slow filter would drop it.
@@ -44,8 +47,11 @@ class StepTest:
         shown = np.abs(np.vstack([ways[: len(plant.task.state)], ways[size:]])).max(0).clip(min=1e-12)
         self.steps = (_STEP * ways / shown).T * plant.widths[: size + actions]
         low, high, _ = (each.numpy() for each in plant.task.action.bounds(plant.holding))
-        toward_middle = np.where(plant.holding[:actions].numpy() > (low + high) / 2, -1, 1)
+        holding = plant.holding[:actions].numpy()
+        toward_middle = np.where(holding > (low + high) / 2, -1, 1)
         self.steps *= np.where(((self.steps[:, size:] / (high - low)) @ toward_middle)[:, None] < 0, -1, 1)
+        if min(plant.task.largest_moves) < math.inf:
+            self.steps *= self._longest_multiples(np.maximum(high - holding, holding - low))[:, None]
         self.loads = np.diag(-_LOAD * (high - low) * toward_middle)
         self.phase = int(np.clip(_PHASE_OVER_RISE * self._rise_steps(), _SHORTEST_PHASE, _LONGEST_PHASE))
 
@@ -68,6 +74,10 @@ class StepTest:
             sizes = np.linalg.norm(errors.reshape(-1, len(factor)) @ factor, axis=1).reshape(errors.shape[:-1])
             summed = np.nan_to_num(sizes.sum((0, 3), dtype="f8"), nan=np.inf, posinf=np.inf)
         moves = np.abs(np.diff(actions[:, :, 0], axis=0)).mean((0, 2)) / plant.widths[plant.size :][: plant.actions]
+        if plant.valve is not None:  # where the curve is flat, the command moves further than the opening
+            nudge = plant.holding.new_tensor(1e-3 * plant.widths[plant.size :])
+            stretch = plant.valve.command(plant.holding + torch.stack([-nudge, nudge])).diff(dim=0)[0] / (2 * nudge)
+            moves = moves * stretch[: plant.actions].numpy()
         return summed, np.nan_to_num(moves.max(-1), nan=np.inf)
 
     def scores(self, laws: Laws, cases: Sequence[Case]) -> Array:
@@ -84,6 +94,15 @@ class StepTest:
     def batch_size(self, cases: int) -> int:
         """How many controllers to run at once."""
         return max(_MOST_NUMBERS // (4 * self.phase * cases * self.plant.actions * len(self.plant.task.state)), 1)
+
+    def _longest_multiples(self, room: Array) -> Array:
+        """Under a slew limit, a loop that takes small steps well may overshoot a large one by far."""
+        task, size = self.plant.task, self.plant.size
+        spans = _WIDE_STEP * self.plant.widths[: len(task.state)]
+        if task.setpoint is not None and task.set_axes:
+            spans[task.set_axes] = [axis.high - axis.low for axis in task.setpoint.axes]
+        shares = np.hstack([self.steps[:, : len(spans)] / spans, self.steps[:, size:] / (_MOST_ROOM * room)])
+        return np.asarray(np.maximum(1 / np.abs(shares).max(1).clip(min=1e-12), 1))
 
     def _rise_steps(self) -> int:
         """Until a third of an action's range has moved the readings by as much as a step does."""
