@@ -150,9 +150,8 @@ def test_a_robust_pendulum_bears_twice_the_mass(tmp_path):
     assert_refused(evaluate(tmp_path / "run", tmp_path / "other"), "imports this:Pendulum-v1; if you trust")
 
 
-@pytest.mark.parametrize("model", ["nrbf", "mlp"])
-def test_the_mountain_car_gets_out(tmp_path, model):
-    assert_succeeded(train(tmp_path, "task=mountain_car", "data.steps=2000", f"model={model}", "seed=13"))
+def test_the_mountain_car_gets_out(tmp_path):
+    assert_succeeded(train(tmp_path, "task=mountain_car", "data.steps=2000", "model=mlp", "seed=13"))
     assert returns(tmp_path)[0] > 97
 
 

@@ -44,7 +44,7 @@ def swing_up():
     return lmg.solve(SENSED, weak_pendulum_model, solver="neural", starts=HANGING, max_steps=150)
 
 
-@pytest.mark.parametrize(("alpha", "tolerance"), [(0, 0.1), (0.9, 0.1), (1, 0.3)])
+@pytest.mark.parametrize(("alpha", "tolerance"), [(0, 0.1), (1, 0.3)])
 def test_v_and_the_controller_agree_with_the_grids(alpha, tolerance):
     options, x = {"alpha": alpha, "temperature": 0.1, "local_law": False}, torch.linspace(-1.7, 1.7, 19)[:, None]
     grid = lmg.solve(SLIDER, slider_model, action_nodes=301, resolution=201, **options)

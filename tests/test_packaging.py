@@ -33,6 +33,9 @@ def test_an_installed_copy_trains_and_evaluates(tmp_path, route):
         assert [file for file in files if not (site / installed / file).exists()] == []
     elsewhere = {"cwd": tmp_path, "env": {**os.environ, "PYTHONPATH": str(site)}}
     assert str(site) in call(sys.executable, "-c", "import lmgtorch.conf; print(lmgtorch.conf.__file__)", **elsewhere)
+    assert (site / "bin/lmgtorch-evaluate").exists()
+    if route == "git":  # it holds the same files as the wheel
+        return
     call(site / "bin/lmgtorch-train", *QUICK, "hydra.run.dir=run", **elsewhere)
     call(site / "bin/lmgtorch-evaluate", "run=run", "vary={mass:[2]}", **elsewhere)
     (metrics,) = tmp_path.glob("outputs/evaluate/*/metrics.json")

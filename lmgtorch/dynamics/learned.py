@@ -196,7 +196,7 @@ def learnable_part(system: System, data: Transitions) -> Transitions:
     fewest = _ROWS_PER_COEFFICIENT * (len(system.state) + len(system.state.angles) + len(system.action) + 1)
     if len(data) < fewest:
         raise InputError(
-            f"too little data: {len(data)} transitions, and this task needs at least {fewest}; raise data.steps"
+            f"too little data: {len(data)} transitions, and this task needs at least {fewest}; gather more"
         )
     near = data[_is_near(system, data)]
     if len(near) < fewest:

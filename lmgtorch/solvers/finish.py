@@ -73,7 +73,7 @@ def _solved(problem: Problem, solver: Solver, may_fail: bool) -> Controller:
             problem.noise,
             is_tuned=False,
         )
-        tracking = gentle_tracking(plant, law)
+        tracking = gentle_tracking(plant, law, problem.uncertainty)
     controller = _assembled(problem, answer, target, diagnostics, tracking)
     if task.needs_feedback and not may_fail:  # the policy was solved without the set-points and the slew limits
         starts = problem.check.starts.states[problem.check.starts.is_main & verdict.rollouts.works]

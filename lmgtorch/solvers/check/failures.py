@@ -97,7 +97,7 @@ class Evidence:
         if isinstance(law := self.target.law(), UnstabilisableError):
             return _unstable(Cause.IMPOSSIBLE, symptom, f"The actions cannot hold it, since {law}. Check the model")
         discount = ", or bring the discount nearer to 1" * bool(task.discount)
-        advice = f"It may act too weakly: lower the temperature{discount}"
+        advice = f"Its gain may be too low: lower the temperature{discount}"
         return _unstable(Cause.UNSTABLE, symptom, advice if self.answer.is_fine else f"{self.answer.advice}. {advice}")
 
     def _too_few_starts(self) -> Failure | None:

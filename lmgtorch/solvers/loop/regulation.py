@@ -12,13 +12,12 @@ from lmgtorch.dynamics.processes import Process
 from lmgtorch.errors import SolveError
 from lmgtorch.game import Game
 from lmgtorch.logs.table import Array
-from lmgtorch.plants.imperfect import DELAY, GAIN
 from lmgtorch.plants.variations import Changes
 from lmgtorch.policies.local_law import LocalLaw
 from lmgtorch.solvers.answer import Answer
 from lmgtorch.solvers.local.target import RestPoint, Target
 from lmgtorch.solvers.loop.linearised import Linearised
-from lmgtorch.solvers.loop.simulation import Case
+from lmgtorch.solvers.loop.simulation import Case, cases_of
 from lmgtorch.solvers.loop.steps import StepTest
 from lmgtorch.solvers.loop.tuning import Design, tuned, usual_cases
 from lmgtorch.solvers.modelled_task import ModelledTask
@@ -53,8 +52,11 @@ def step_test(
 
 def cases_for(plant: Linearised, uncertainty: Sequence[Changes]) -> list[Case]:
     """The usual ones, and the gains and delays of the user's uncertainty set."""
-    own = [Case(each.get(GAIN, 1.0), int(each.get(DELAY, 0))) for each in uncertainty]
-    return list(dict.fromkeys([*usual_cases(0 if plant.process is None else float(plant.process.gain_error)), *own]))
+    return list(
+        dict.fromkeys(
+            [*usual_cases(0 if plant.process is None else float(plant.process.gain_error)), *cases_of(uncertainty)]
+        )
+    )
 
 
 def regulate(

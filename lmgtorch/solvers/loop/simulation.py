@@ -9,6 +9,8 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from lmgtorch.logs.table import Array
+from lmgtorch.plants.imperfect import DELAY, GAIN
+from lmgtorch.plants.variations import Changes
 from lmgtorch.solvers.loop.linearised import Linearised
 
 
@@ -16,6 +18,11 @@ class Case(NamedTuple):
     gain: float = 1.0
     delay: int = 0
     """Further periods."""
+
+
+def cases_of(uncertainty: Sequence[Changes]) -> list[Case]:
+    """The gains and the delays of an uncertainty set."""
+    return [Case(each.get(GAIN, 1.0), int(each.get(DELAY, 0))) for each in uncertainty]
 
 
 class Laws(Protocol):
