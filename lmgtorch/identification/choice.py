@@ -70,7 +70,7 @@ class Identified:
         if isinstance(self.model, LinearProcess):
             return describe(self.model)
         if isinstance(self.model, Process):
-            return f"The rig is not linear. Its nearest linear model has these figures. {describe(linear)}"
+            return f"The model is not linear. The nearest linear one has these figures. {describe(linear)}"
         if isinstance(self.model, LearnedModel) and self.model.lags:
             return (
                 f"An action takes effect one period ({self.candidates.system.dt:g} s) late. The estimator allows for "
