@@ -140,3 +140,15 @@ def test_a_few_starts_are_spread_only_where_they_differ():
     starts = uncertainty._starts(WEAK_PENDULUM, lmg.Transitions(x, x[:, :1], x, torch.arange(5)))
     assert (len(starts[:, 0].unique()), starts[:, 1].unique().tolist()) == (100, [0.5])
     assert starts[:, 0].abs().min() > 2.5  # the short way round
+
+
+def test_a_plant_on_which_every_alpha_diverges_does_not_decide():
+    task = lmg.Task(
+        state=lmg.Space(x=lmg.Range(-1, 1)), action=lmg.Space(u=lmg.Range(-1, 1)), dt=1, cost=lambda x: x[..., 0] ** 2
+    )
+    trial = lmg.Trial(steps=60, episodes=1, start={"x": 0.5})
+    choice = lmg.choose_alpha(
+        task, lambda x, u: 1.2 * x + u, None, trial, vary={"actuator_gain": [0.01]}, alphas=[0, 0.9]
+    )
+    assert [rung.worst for rung in choice.rungs] == [float("inf")] * len(choice.rungs)
+    assert "the state runs away on these plausible plants: actuator_gain = 0.01" in " ".join(choice.warnings)

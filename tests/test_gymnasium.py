@@ -9,6 +9,9 @@ from gymnasium import spaces
 from problems import HEATER, WEAK_PENDULUM, weak_pendulum_model
 
 import lmgtorch as lmg
+from lmgtorch.control.estimator import RateFilter
+from lmgtorch.control.feedback import Feedback
+from lmgtorch.plants.variations import scaled_parameters
 
 ANGLE = {"theta": {"cos": 0, "sin": 1}, "omega": 2}
 
@@ -157,3 +160,80 @@ def test_the_mountain_car_gets_out(tmp_path):
 
 def test_an_environment_has_no_exact_model(tmp_path):
     assert_refused(train(tmp_path, "task=gym_pendulum", "model=exact"), "no equations")
+
+
+class Pad(gymnasium.Env):
+    """Sinks by a tenth a step from a height of 1. At the ground it ends with the given reward."""
+
+    def __init__(self, last_reward=100, reward=-0.5):
+        self.observation_space, self.action_space = spaces.Box(-2, 2, (1,)), spaces.Discrete(3)
+        self._rewards = reward, last_reward
+
+    def reset(self, *, seed=None, options=None):
+        self._tenths = 10
+        return np.ones(1, np.float32), {}
+
+    def step(self, action):
+        self._tenths -= 1
+        return np.float32([self._tenths / 10]), self._rewards[not self._tenths], not self._tenths, False, {}
+
+
+gymnasium.register("Pad-v0", Pad)
+CARTPOLE = lmg.Task(
+    state=lmg.Space(**{name: lmg.Range(-5, 5) for name in ("x", "v", "theta", "omega")}),
+    action=lmg.Space(push=lmg.Choice(-1, 1)),
+    dt=0.02,
+    cost=lambda x: x[..., 2] ** 2,
+)
+
+
+class Constant:
+    def __init__(self, task):
+        self.system = task.system
+
+    def start(self):
+        return Feedback(self.system, lambda x: torch.ones_like(x[:, :1]), RateFilter(self.system, None, []), None)
+
+
+@pytest.mark.parametrize("hold", [0, 20])
+@pytest.mark.parametrize(
+    ("reward", "last_reward", "succeeds"), [(-0.5, 100, 1), (-0.5, -100, 0), (-1, 0, 1), (1, 1, 0)]
+)
+def test_a_landing_succeeds_a_crash_fails_and_the_return_is_whole(hold, reward, last_reward, succeeds):
+    task = dataclasses.replace(CORRIDOR, goal=None, cost=lambda x: x[..., 0] ** 2)
+    plant = lmg.plants.Gymnasium(task, "Pad-v0", arguments={"reward": reward, "last_reward": last_reward})
+    trial = lmg.Trial(steps=50, episodes=2, hold=hold, success=lambda x: x[..., 0] < 0.35)
+    (outcome,) = lmg.evaluate(Constant(task), task, plant, trial)
+    assert (outcome.success_rate.mean, outcome.episode_return.mean) == (succeeds, 9 * reward + last_reward)
+
+
+def test_a_pole_that_starts_upright_and_falls_is_no_success():
+    trial = lmg.Trial(steps=100, episodes=5, success=lambda x: x[..., 2].abs() < 0.2)
+    (outcome,) = lmg.evaluate(Constant(CARTPOLE), CARTPOLE, lmg.plants.Gymnasium(CARTPOLE, "CartPole-v1"), trial)
+    assert outcome.success_rate.mean == 0
+    assert 8 <= outcome.episode_return.mean <= 11
+    assert outcome.cost.mean > 1
+
+
+def test_only_what_moves_an_environment_is_varied_and_its_dt_must_be_the_tasks():
+    plant = lmg.plants.Gymnasium(CARTPOLE, "CartPole-v1")
+    with pytest.raises(lmg.InputError, match=r"no parameter 'masscart'.*total_mass"):
+        lmg.evaluate(Constant(CARTPOLE), CARTPOLE, plant, lmg.Trial(steps=5), vary={"masscart": [2]})
+    varied = scaled_parameters(plant, CARTPOLE, [0.5, 2])
+    assert {*varied} == {"gravity", "masspole", "total_mass", "length", "polemass_length", "force_mag", "tau"}
+    with pytest.raises(lmg.InputError, match=r"takes 0\.02 s, but the task's dt is 0\.2"):
+        lmg.plants.Gymnasium(dataclasses.replace(CARTPOLE, dt=0.2), "CartPole-v1")
+
+
+def test_predict_drives_a_vector_environment_and_keeps_a_slew_limit():
+    task = dataclasses.replace(WEAK_PENDULUM, action=lmg.Space(torque=lmg.Range(-2, 2, slew=20)))
+    controller = lmg.solve(task, weak_pendulum_model, resolution=(48, 49))
+    controller.translation = lmg.plants.Gymnasium(task, "Pendulum-v1", ANGLE).translation
+    environments, state, actions = gymnasium.make_vec("Pendulum-v1", 3, "sync"), None, []
+    observation, _ = environments.reset(seed=0)
+    for step in range(150):
+        action, state = controller.predict(observation, state, np.full(3, step == 0))
+        observation, reward, *_ = environments.step(action)
+        actions.append(action)
+    assert reward.min() > -0.01
+    assert np.abs(np.diff(actions, axis=0)).max() == pytest.approx(1, abs=1e-5)

@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, overload
 
@@ -65,9 +65,35 @@ class Controller(nn.Module):
         """For a controller trained on a Gymnasium task: from its observation to what its `step` takes."""
         if self.translation is None:
             raise InputError("act() needs a controller trained on a Gymnasium task; call controller(state) instead")
-        if self.has_memory:
-            raise InputError("this controller has memory, so one observation is not enough; use controller.start()")
+        if self.needs_feedback:
+            raise InputError(
+                "this controller needs its past, so one observation is not enough; use predict() or start()"
+            )
         return self.translation.to_environment(self(self.translation.to_state(observation)))
+
+    def predict(
+        self,
+        observation: ArrayLike,
+        state: Sequence[Feedback] | None = None,
+        episode_start: ArrayLike | None = None,
+        deterministic: bool = True,
+    ) -> tuple[Any, list[Feedback] | None]:
+        """As in Stable-Baselines3: the action for an observation, or for one of each environment, and the next `state`.
+
+        If the controller `needs_feedback`, pass each call the `state` that the last one returned. It is otherwise None.
+        Without a Gymnasium task, an observation is the task's state. The action is always deterministic.
+        """
+        translation = self.translation
+        x = checks.as_tensor(
+            "the observation", observation if translation is None else translation.to_state(observation)
+        )
+        action, feedbacks = np.asarray(self(x.double().numpy(force=True))), None
+        if self.needs_feedback:
+            rows = x.reshape(-1, len(self.state))[:, self.system.sensing.measured].numpy(force=True)
+            is_new = np.broadcast_to(False if episode_start is None else episode_start, len(rows))
+            feedbacks = [self.start() if state is None or new else state[row] for row, new in enumerate(is_new)]
+            action = np.reshape([feedback(row) for feedback, row in zip(feedbacks, rows, strict=True)], action.shape)
+        return action if translation is None else translation.to_environment(action), feedbacks
 
     def start(self) -> Feedback:
         """For a rig: a function from sensor readings to the action, called once every dt.

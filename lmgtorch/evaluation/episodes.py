@@ -9,6 +9,7 @@ from jaxtyping import Bool, Float
 from torch import Tensor
 
 from lmgtorch.control.feedback import Feedback, Runnable
+from lmgtorch.evaluation.endings import Ending, Endings
 from lmgtorch.evaluation.trial import Trial
 from lmgtorch.plants.base import Plant
 from lmgtorch.plants.side_by_side import SideBySide
@@ -48,7 +49,7 @@ def run_episodes(controller: Runnable, task: Task, plants: Sequence[Plant], tria
     batch = _Batch(task, trial, plant.reset(len(plants) * trial.episodes, seed, trial.starts(task.state, seed)))
     feedback = controller.start()
     for _ in range(trial.steps):
-        if not batch.running.any():
+        if batch.is_over:
             break
         batch.advance(feedback, plant)
     return batch.by_plant()
@@ -61,6 +62,7 @@ class _Batch:
     effort: Tensor
     trespassed: Tensor
     _failed: Tensor
+    _landed: Tensor
     _steps: Tensor
     _steps_there: Tensor
 
@@ -71,16 +73,22 @@ class _Batch:
         self._centre, self._reach = (low + high) / 2, (_RUNAWAY * (high - low)).masked_fill(periodic, torch.inf)
         self.running = torch.ones(len(starts), dtype=torch.bool)
         self._steps, self._steps_there, self.cost, self.effort = starts.new_zeros(4, len(starts))
-        self._failed, self.trespassed = torch.zeros(2, len(starts), dtype=torch.bool)
+        self._failed, self._landed, self.trespassed = torch.zeros(3, len(starts), dtype=torch.bool)
         self.returns: Float[Tensor, " episodes"] | None = None
         self._tail: deque[Tensor] = deque(maxlen=min(trial.hold or max(trial.steps // 10, 1), _LONGEST_TAIL))
         self._traced_states: list[Tensor] = []
         self._traced_actions: list[Tensor] = []
+        self._endings, self._rewarded = Endings(self.cost), torch.zeros_like(self.running)
+        """`_rewarded` marks the episodes that have arrived, and go on only so that their return is whole."""
+        # One that starts where it succeeds has not arrived anywhere. It runs in full, and must still be there then.
+        self._must_stay = self._is_there(self._x) & (trial.success is not None)
         self._observe(self._x, None)
 
     def by_plant(self) -> list[Episodes]:
         count = self._trial.episodes
-        succeeded = (self._steps_there >= max(self._trial.hold, 1)) & ~self.trespassed & ~self._failed
+        # One that its plant ended where it succeeds stays there.
+        needed = torch.where(self._landed, 1, max(self._trial.hold, 1))
+        succeeded = (self._steps_there >= needed) & ~self.trespassed & ~self._failed
         arrival_times = (self._steps - self._steps_there + 1) * self._task.dt
         tail, states = torch.stack(list(self._tail)), torch.stack(self._traced_states, dim=2)
         none_taken = states.new_zeros(*states.shape[:2], 0, len(self._task.action))
@@ -103,35 +111,49 @@ class _Batch:
         return list(map(of_plant, range(len(states))))
 
     @property
+    def is_over(self) -> bool:
+        return not (self.running | self._rewarded).any()
+
+    @property
     def _ends_on_arrival(self) -> bool:
         return self._success is not None and not self._trial.hold
 
     def advance(self, feedback: Feedback, plant: Plant) -> None:
         task, running, x = self._task, self.running, self._x
         readings, rows = plant.measure(x), running.nonzero().flatten()
-        u = feedback.advance(readings[:, task.sensing.measured] if task.sensing.rates else readings, running)
+        u = feedback.advance(
+            readings[:, task.sensing.measured] if task.sensing.rates else readings, running | self._rewarded
+        )
         cost = task.cost_anywhere(x.index_select(0, rows))
         if task.action_cost is not None:
             cost = cost + task.step_action_cost(u.index_select(0, rows))
         cost, effort = torch.zeros_like(self.cost).index_copy_(0, rows, cost), u.square().sum(-1) * task.dt
         self._traced_actions.append(self._traced(u))
 
-        reached, ended, terminated, reward = plant.step(u, running)
+        active = running | self._rewarded
+        reached, ended, terminated, reward = plant.step(u, active)
         lost = running & ~((reached - self._centre).abs() < self._reach).all(-1)
+        landed, never = torch.zeros_like(lost), torch.zeros_like(lost)
+        ending = Ending(never, never, ~never) if reward is None else self._endings.judge(reward)
         if terminated is not None:
             stopped = (running & terminated & ~lost).nonzero()[:, 0]
-            welcome = task.in_goal(reached[stopped]) | (
-                self._is_there(task.state.wrap(reached[stopped])) & self._ends_on_arrival
-            )
-            lost[stopped[~welcome]] = True
+            # Where the trial asks to stay, only a bonus shows that ending is as good.
+            is_wanted = ending.has_bonus | (ending.loses_nothing & ~self._must_stay & self._ends_on_arrival)
+            is_there = self._is_there(task.state.wrap(reached[stopped])) & is_wanted[stopped]
+            landed[stopped] = (task.in_goal(reached[stopped]) & ~ending.has_penalty[stopped]) | is_there
+            lost[stopped] = ~landed[stopped]
+            self._failed |= self._rewarded & terminated & ~ending.loses_nothing
         # An episode that runs away or crashes pays for the steps that it misses, or failing sooner would look cheaper.
         charged = torch.where(lost, self._trial.steps - self._steps, 1)
-        self.cost, self.effort = self.cost + charged * cost, self.effort + charged * effort
+        self.cost, self.effort = self.cost + charged * cost, self.effort + charged * effort * running
         if reward is not None:
-            self.returns = reward.masked_fill(~running, 0) + (0 if self.returns is None else self.returns)
+            self.returns = reward.masked_fill(~active, 0) + (0 if self.returns is None else self.returns)
         self._steps, self._failed, self.running = self._steps + running, self._failed | lost, running & ~lost
-        self._x = torch.where(self.running[:, None], task.state.wrap(reached), x)
+        self._x = torch.where((active & ~lost)[:, None], task.state.wrap(reached), x)
         self._observe(x, ended)
+        self._landed |= landed
+        if reward is not None:
+            self._rewarded = active & ~lost & ~self.running & (True if ended is None else ~ended)
 
     def _observe(self, before: Tensor, ended: Tensor | None) -> None:
         running, rows = self.running, self.running.nonzero().flatten()
@@ -146,7 +168,7 @@ class _Batch:
         is_there = self._task.arrives(before, x) if may_pass_through else self._is_there(x)
         self._steps_there.index_copy_(0, rows, (self._steps_there.index_select(0, rows) + 1) * is_there)
         if self._ends_on_arrival:
-            running = running & (self._steps_there == 0)
+            running = running & ((self._steps_there == 0) | self._must_stay)
         self.running = running if ended is None else running & ~ended
 
     def _traced(self, rows: Tensor) -> Float[Tensor, "plants traced dim"]:

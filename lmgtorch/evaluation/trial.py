@@ -24,7 +24,8 @@ class Trial:
     steps: The length of an episode, unless it ends sooner.
     success: True for the states that count as arrived. The default is the task's goal, if it has one.
     hold: With 0, an episode succeeds and ends when it arrives. Otherwise it runs in full, and succeeds if
-        it is there throughout its last `hold` steps. Entering a forbidden state always fails it.
+        it is there throughout its last `hold` steps. So does one that starts there, for its
+            last step. Entering a forbidden state always fails it.
     within: True for the states that an episode must keep to, or it fails. The solver is not told of it.
     start: For each state axis, a value or a `[low, high]` to draw from. The default is the plant's own starts.
     seed: Fixes the starts and the noise, whatever seed the evaluation is given.

@@ -1,7 +1,11 @@
 """A Gymnasium environment as a plant. Only `reset` and `step` are used to learn it."""
 
 import copy
+import inspect
+import math
+import sys
 from collections.abc import Mapping
+from numbers import Real
 from typing import Any, Self
 
 import numpy as np
@@ -22,7 +26,7 @@ class Gymnasium(Plant):
         id: What `gymnasium.make` takes.
         observation: Where each state axis lies in an observation; see `Translation`.
         arguments: Passed to `gymnasium.make`.
-        attributes: Set on `env.unwrapped`, whose numeric attributes are this plant's parameters.
+        attributes: Set on `env.unwrapped`, whose numeric attributes are this plant's parameters, if its steps use them.
     """
 
     translation: Translation
@@ -44,8 +48,14 @@ class Gymnasium(Plant):
         self._id, self._arguments, self._attributes = id, dict(arguments or {}), dict[str, float]()
         self._environments: list[Any] = []
         sample = self._make()
-        self._defaults = numeric_attributes(sample.unwrapped)
+        used, self._defaults = _names_in_use(sample.unwrapped), numeric_attributes(sample.unwrapped)
+        own_dt = getattr(sample.unwrapped, "dt", self._defaults.get("tau"))
+        if isinstance(own_dt, Real) and not math.isclose(float(own_dt), task.dt, rel_tol=0.01):
+            raise InputError(
+                f"a step of {id} takes {float(own_dt):g} s, but the task's dt is {task.dt:g}; make them the same"
+            )
         self._defaults.pop("dt", None)  # it belongs to the task
+        self._defaults = {name: value for name, value in self._defaults.items() if name in used}
         self.translation = _translation(task, sample, observation, id)
         # A raised actuator gain must not send what the environment does not accept.
         self._limits = getattr(sample.action_space, "low", -np.inf), getattr(sample.action_space, "high", np.inf)
@@ -91,6 +101,21 @@ class Gymnasium(Plant):
         for name, value in self._attributes.items():
             setattr(environment.unwrapped, name, like(getattr(environment.unwrapped, name), value))
         return environment
+
+
+def _names_in_use(environment: object) -> set[str]:
+    """Those in its code and its module's functions, apart from the code that makes it and draws it."""
+    members = [each for kind in type(environment).__mro__ for each in vars(kind).items()]
+    members += (
+        vars(sys.modules[type(environment).__module__]).items() if type(environment).__module__ in sys.modules else ()
+    )
+    functions = [getattr(each, "fget", each) for name, each in members if name != "__init__" and "render" not in name]
+    pending, names = [inspect.unwrap(each).__code__ for each in functions if inspect.isfunction(each)], set[str]()
+    while pending:
+        code = pending.pop()
+        names |= {*code.co_names, *(each for each in code.co_consts if isinstance(each, str))}
+        pending += filter(inspect.iscode, code.co_consts)
+    return names
 
 
 def _translation(task: System, environment: Any, observation: Mapping[str, Any] | None, name: str) -> Translation:

@@ -7,15 +7,19 @@ from contextlib import suppress
 from typing import NamedTuple
 
 import torch
+from torch import Tensor
 
 from lmgtorch import checks
 from lmgtorch.errors import InputError
 from lmgtorch.plants.base import Plant, checked_reset
+from lmgtorch.plants.environment import Gymnasium
 from lmgtorch.task import System
 
 Vary = Mapping[str, float | Iterable[float]]
 UncertaintySet = Vary | Sequence[Vary]
 Changes = dict[str, float]
+
+_PROBE_STEPS = 100
 
 
 class Variation(NamedTuple):
@@ -60,16 +64,32 @@ def alone_or_crossed(uncertainty: UncertaintySet | None) -> list[Changes]:
 
 
 def scaled_parameters(plant: Plant, system: System, factors: Sequence[float]) -> dict[str, list[float]]:
-    """Each parameter times the factors, without the values that the plant refuses, such as half of an odd count."""
+    """Each parameter times the factors, without the values that the plant refuses, such as half of an odd count.
+
+    An environment's attributes also hold its rules, such as where it terminates. Only those that move it are varied.
+    """
     values: dict[str, list[float]] = {}
-    action, running = system.random_actions(1, torch.Generator().manual_seed(0)), torch.ones(1, dtype=torch.bool)
+    steps = _PROBE_STEPS if isinstance(plant, Gymnasium) else 1
+    actions = system.random_actions(steps, torch.Generator().manual_seed(0))
+
+    def path(changes: Changes) -> list[Tensor]:
+        varied, states = plant.varied(changes), []
+        checked_reset(varied, system, 1, 0)
+        for action in actions.split(1):
+            states.append((step := varied.step(action.clone(), torch.ones(1, dtype=torch.bool))).state.clone())
+            if step.ended is not None and step.ended.any():
+                break
+        return states
+
+    usual = path({}) if isinstance(plant, Gymnasium) else None
     for name, nominal in plant.parameters().items():
+        paths = {}
         for factor in factors if nominal and math.isfinite(nominal) else ():
             with suppress(ValueError, TypeError, AssertionError):
-                varied = plant.varied({name: (value := float(f"{nominal * factor:.12g}"))})
-                checked_reset(varied, system, 1, 0)
-                varied.step(action.clone(), running)
-                values.setdefault(name, []).append(value)
+                value = float(f"{nominal * factor:.12g}")
+                paths[value] = path({name: value})
+        if paths and (usual is None or not all(all(map(torch.equal, each, usual)) for each in paths.values())):
+            values[name] = [*paths]
     return values
 
 

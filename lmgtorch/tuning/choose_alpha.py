@@ -2,8 +2,11 @@
 
 import copy
 import dataclasses
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
+
+import torch
 
 from lmgtorch import alpha_search, checks, seeds
 from lmgtorch.control.controller import Controller
@@ -26,6 +29,7 @@ from lmgtorch.tuning import uncertainty
 
 REFITS = 3
 _POOR_SUCCESS = 0.5
+_FAR_OUTSIDE = 2  # widths of a range
 
 
 def choose_alpha(
@@ -96,7 +100,9 @@ def choose_alpha(
         found = evaluate_on(controller, task, list(plants.values()), judged, seeds.stream(seed, "choice of alpha"))
         outcomes[controller.game.alpha] = found
         return {
-            name: each.scores.mean("cost") + penalty * each.scores.mean("forbidden_rate", 0)
+            name: math.inf
+            if _diverges(task, each)
+            else each.scores.mean("cost") + penalty * each.scores.mean("forbidden_rate", 0)
             for name, each in zip(plants, found, strict=True)
         }
 
@@ -104,5 +110,13 @@ def choose_alpha(
     rates = {name: each.scores.mean("success_rate") for name, each in zip(plants, outcomes[choice.alpha], strict=True)}
     if failing := [name for name, rate in rates.items() if rate < _POOR_SUCCESS]:
         warnings.append(f"Even the chosen alpha fails most episodes on these plausible plants: {'; '.join(failing)}.")
+    if lost := [name for name, cost in choice.chosen.costs.items() if math.isinf(cost)]:
+        warnings.append(f"Even at the chosen alpha, the state runs away on these plausible plants: {'; '.join(lost)}.")
     choice.warnings.extend(warnings)
     return choice
+
+
+def _diverges(task: Task, outcome: Outcome) -> bool:
+    """How far a state has run away by the end of an episode says nothing of which alpha is better."""
+    ends = torch.stack([each.states[-1] for each in outcome.trajectories])
+    return bool(task.state.contains(ends, _FAR_OUTSIDE).double().mean() < 0.5)
