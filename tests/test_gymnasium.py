@@ -237,3 +237,14 @@ def test_predict_drives_a_vector_environment_and_keeps_a_slew_limit():
         actions.append(action)
     assert reward.min() > -0.01
     assert np.abs(np.diff(actions, axis=0)).max() == pytest.approx(1, abs=1e-5)
+
+
+def test_a_controller_no_better_than_doing_nothing_is_remarked_on(tmp_path):
+    arguments = "task=gym_pendulum", "solver.resolution=[32,33]", "task.trial.episodes=4", "pictures=false"
+    assert "hardly better" not in train(tmp_path / "run", *arguments).out
+    assert (
+        "hardly better than doing nothing"
+        in evaluate(tmp_path / "run", tmp_path / "out", "vary={actuator_gain:[0]}").out
+    )
+    metrics = read_json(tmp_path / "out/metrics.json")
+    assert metrics["baseline"]["episode_return"] == metrics["evaluation"][0]["episode_return"]

@@ -18,7 +18,7 @@ from lmgtorch.evaluation.scores import Scores
 from lmgtorch.evaluation.trial import Trial
 from lmgtorch.pipeline.exports import Exports
 from lmgtorch.pipeline.request import Request
-from lmgtorch.pipeline.results import Ending, publish, tell_robustness, try_on_plant
+from lmgtorch.pipeline.results import Ending, publish, tell_baseline, tell_robustness, try_on_plant
 from lmgtorch.plants.variations import label_of
 from lmgtorch.report import maps
 from lmgtorch.report.board import Board
@@ -68,6 +68,7 @@ class ContinuousRun:
         elif self._asked.robustness:
             self._survey(findings, progress)
         outcomes = try_on_plant(controller, setup, self._vary, self._seed, progress)
+        tell_baseline(setup, self._seed, outcomes, findings)
         self._exports.write(controller, setup, self._seed, folder, findings, progress)
         with closing(Board(folder)) as board, progress.stage("report", "Writing the report"):
             title, shown = f"Evaluation on {setup.name}", {**self._trained, "evaluation": settings}

@@ -10,8 +10,10 @@ from lmgtorch.control.controller import Controller
 from lmgtorch.data.transitions import Transitions
 from lmgtorch.evaluation.coverage import coverage, visited_states
 from lmgtorch.evaluation.evaluate import Outcome, evaluate
+from lmgtorch.evaluation.idle import Idle, beats
 from lmgtorch.evaluation.responses import compare_with_pid
 from lmgtorch.evaluation.robustness import Tolerance
+from lmgtorch.plants.imperfect import ADVERSARY
 from lmgtorch.plants.variations import Changes, combinations
 from lmgtorch.report import curves, maps
 from lmgtorch.report.board import Board
@@ -20,12 +22,13 @@ from lmgtorch.report.page import write_page
 from lmgtorch.report.progress import Progress
 from lmgtorch.report.responses import response_pictures, response_results
 from lmgtorch.report.scores import against_parameter, tolerances
-from lmgtorch.report.tables import coverage_warnings, outcome_results, summary, tolerance_results
+from lmgtorch.report.tables import comparison, coverage_warnings, outcome_results, summary, tolerance_results
 from lmgtorch.runs.folder import METRICS, REPORT
 from lmgtorch.storage import write_json
 from lmgtorch.task import Task
 
 _MOST_DISAGREEMENT = 0.2
+_BASELINE_EPISODES, _LONGEST_BASELINE = 20, 2000
 _PREDICTION = (
     "These results are a prediction, not a test. The task has no plant, so the controller ran on another model, "
     "which sees a longer past. What the log does not show, both models may miss, and both smooth over stiction and "
@@ -121,6 +124,19 @@ def disagreement_warnings(controller: Controller, outcomes: Sequence[Outcome]) -
     ]
 
 
+def tell_baseline(setup: Setup, seed: int, outcomes: Sequence[Outcome], findings: Findings) -> None:
+    """On the first of the plants. An idle episode never arrives, so a very long trial would take too long."""
+    if not outcomes or setup.trial.steps > _LONGEST_BASELINE:
+        return
+    first, trial = outcomes[0], setup.trial.with_at_most(_BASELINE_EPISODES)
+    changes = {name: value for name, value in first.parameters.items() if name != ADVERSARY}
+    (idle,) = evaluate(Idle(setup.task), setup.task, setup.required_plant(), trial, vary=changes, seed=seed)
+    findings.facts["baseline"] = f"the controller against doing nothing: {comparison(first, idle)}"
+    findings.metrics["baseline"] = idle.describe()
+    if not beats(first, idle):
+        findings.warnings.append("The controller does hardly better than doing nothing, or does worse.")
+
+
 def tell_responses(
     controller: Controller,
     task: Task,
@@ -128,13 +144,13 @@ def tell_responses(
     noise: Mapping[str, float] | None,
     findings: Findings,
 ) -> None:
-    if (comparison := compare_with_pid(controller, task, uncertainty, noise)) is None:
+    if (compared := compare_with_pid(controller, task, uncertainty, noise)) is None:
         return
-    findings.facts["PID"] = comparison.pid
-    findings.tables.append(response_results(comparison))
-    findings.metrics["responses"] = {name: each.figures._asdict() for name, each in comparison.responses.items()}
+    findings.facts["PID"] = compared.pid
+    findings.tables.append(response_results(compared))
+    findings.metrics["responses"] = {name: each.figures._asdict() for name, each in compared.responses.items()}
     if findings.draws:
-        findings.show("Responses", *response_pictures(task, comparison))
+        findings.show("Responses", *response_pictures(task, compared))
 
 
 def tell_robustness(by_parameter: Mapping[str, Tolerance], findings: Findings) -> None:

@@ -17,7 +17,7 @@ from lmgtorch.errors import InputError
 from lmgtorch.pipeline.alpha import AlphaSettings, reporting_each_alpha, tell_choice
 from lmgtorch.pipeline.exports import Exports
 from lmgtorch.pipeline.modelling import Modelled, Modelling
-from lmgtorch.pipeline.results import Ending, publish, tell_responses, try_on_plant
+from lmgtorch.pipeline.results import Ending, publish, tell_baseline, tell_responses, try_on_plant
 from lmgtorch.plants.base import checked_reset
 from lmgtorch.plants.imperfect import Imperfect
 from lmgtorch.plants.variations import Vary, alone_or_crossed, combinations, variations_of
@@ -205,6 +205,7 @@ def train(settings: Settings, folder: Path, progress: Progress) -> Ending:
             data.save(folder / DATA)
 
         outcomes = try_on_plant(controller, setup, run.vary, run.seed, progress) if outcomes is None else outcomes
+        tell_baseline(setup, run.seed, outcomes, findings)
         tell_responses(controller, setup.task, alone_or_crossed(run.uncertainty), modelled.noise, findings)
         run.exports.write(controller, setup, run.seed, folder, findings, progress)
         with progress.stage("report", "Writing the report"):

@@ -94,7 +94,7 @@ def comparison(outcome: Outcome, reference: Outcome) -> str:
     return ", ".join(
         f"{label_of_metric(name)} {' against '.join(_interval(each, name).partition(' ')[0] for each in both)}"
         for name in both[0].metrics
-        if name in ("success_rate", "forbidden_rate", "cost")
+        if name in ("episode_return", "success_rate", "forbidden_rate", "cost")
     )
 
 
