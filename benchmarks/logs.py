@@ -49,7 +49,7 @@ int main(void) {
 
 
 def real_log_rows(scratch: Path, seeds: Sequence[int]) -> Iterator[list[str]]:
-    for model in ("nrbf", "mlp"):
+    for model in ("auto", "mlp"):
         overrides = ["task=disk", f"data.path={REAL_LOG}", f"model={model}"]
         runs = [command("train.py", scratch, *overrides, "export=[c]", f"seed={seed}") for seed in seeds]
         heavy = [command("evaluate.py", scratch, f"run={run.folder}", "vary={inertia:[1.3]}") for run in runs]

@@ -1,4 +1,4 @@
-"""Process loops from their logs alone: five beside the best PID, sixty random ones, and the Temperature Control Lab."""
+"""Process loops from their logs alone: five beside the best PID, sixty random ones, TCLab and a rotary pendulum."""
 
 import argparse
 import ctypes
@@ -11,6 +11,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
+import rotary
 import torch
 from measure import SHARED, Run, command, in_processes, print_machine, print_table
 from random_loops import RandomLoop
@@ -18,7 +19,7 @@ from random_loops import RandomLoop
 import lmgtorch as lmg
 
 TOOLS = SHARED.parent / "tools"
-PARTS = ("pid", "random", "tclab")
+PARTS = ("pid", "random", "tclab", "rotary")
 Law = Callable[[float, float], float]
 C_LAW = """
 #include "controller.h"
@@ -115,6 +116,15 @@ def tclab_row(seed: int, scratch: Path) -> list[object]:
     return [seed, *errors, f"{run.seconds:.0f}"]
 
 
+def rotary_row(seed: int, scratch: Path) -> list[object]:
+    """From a tilt, under twice the log's load. The errors are those of the 10 s after the first 5."""
+    run = train(scratch, lambda folder: rotary.write_case(folder, seed), "pictures=false")
+    feedback, path = run.controller().start(), [np.array([0.1, 0.05, 0, 0])]
+    for _ in range(750):
+        path.append(rotary.step(path[-1], feedback(rotary.encoders(path[-1]))[0] + 0.2))
+    return [seed, *(f"{each:.4f}" for each in np.abs(path[250:]).max(0)[:2]), f"{run.seconds:.0f}"]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--loops", type=int, default=60)
@@ -131,6 +141,11 @@ def main() -> None:
         if "tclab" in arguments.parts:
             header = ["seed", "largest error (K)", "with the room 8 K colder", "run (s)"]
             print_table("TCLab", header, in_processes(tclab_row, [(seed, scratch) for seed in range(3)], jobs))
+        if "rotary" in arguments.parts:
+            header = ["seed", "largest error of the arm (rad)", "of the pole", "run (s)"]
+            print_table(
+                "Rotary pendulum", header, in_processes(rotary_row, [(seed, scratch) for seed in range(3)], jobs)
+            )
         if "random" in arguments.parts:
             rows = list(in_processes(random_row, [(seed, scratch) for seed in range(arguments.loops)], jobs))
             print_table("Random loops", ["seed", "loop", "outcome", "largest final error", "run (s)"], rows)
