@@ -152,7 +152,7 @@ BAD_TEXTS = {
     r"line 12: time runs backwards, from 0.25 s to 0.225 s": lines(HEADER, *ROWS[:9], ROWS[10], *ROWS[9:]),
     r"slower than the control period: it has a row every 0.05 s": lines(HEADER, *ROWS[::2]),
     r"the clock is too coarse": csv_text({**COLUMNS, "t": COLUMNS["t"].round(1)}),
-    r"column 'th' is in degrees": lines(HEADER, "s,V,deg", *ROWS),
+    r"column 'th' is in 'deg'.*scale: degrees": lines(HEADER, "s,V,deg", *ROWS),
     r"leaps .* degrees for radians": csv_text({**COLUMNS, "th": np.degrees(COLUMNS["th"])}),
     r"u is outside its declared range \[-3, 3\]": csv_text({**COLUMNS, "u": 100 * COLUMNS["u"]}),
     r"omega, the rate of th, is outside": csv_text({**COLUMNS, "th": 50 * COLUMNS["t"]}),
@@ -255,3 +255,10 @@ def test_a_path_that_names_no_log(tmp_path):
     for path, message in ((tmp_path, "is a folder"), (tmp_path / "*.csv", "there is no log at")):
         with pytest.raises(lmg.FileError, match=message):
             read(path)
+
+
+@pytest.mark.parametrize(("unit", "encoding"), [("°", "cp1252"), ("°", "utf-8"), ("Grad", "utf-8"), ("rev", "utf-16")])
+def test_an_angle_in_another_unit_is_never_read_as_radians(tmp_path, unit, encoding):
+    (tmp_path / "log.csv").write_bytes(csv_text(COLUMNS).replace("th", f"th [{unit}]", 1).encode(encoding))
+    with pytest.raises(lmg.InputError, match="must be in radians"):
+        lmg.read_log(DISK, tmp_path / "log.csv", time="t")

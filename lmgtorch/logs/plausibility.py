@@ -11,7 +11,8 @@ from lmgtorch.logs.layout import Layout
 from lmgtorch.logs.table import Array, Table
 from lmgtorch.space import Range, Space
 
-_DEGREES = ("deg", "degree", "degrees", "°")
+# Any other unit is refused, since a degree sign may have been decoded as anything.
+_RADIANS = ("", "-", "1", "rad", "rads", "radian", "radians")
 _MOST_LEAPS = 0.05
 # In times the 95th percentile of a reading's steps, and in widths of its range.
 _JUMP, _SMALLEST_JUMP = 10, 0.05
@@ -32,8 +33,11 @@ def find_jumps(space: Space, readings: Array) -> NDArray[np.bool_]:
 def require_radians(table: Table, layout: Layout, index: int, pieces: list[Array]) -> None:
     """An angle has no range to leave, so a wrong unit shows only in its heading, or in how it moves."""
     name, scale, _ = layout.signals[index]
-    if scale == 1 and table.units.get(name, "").casefold() in _DEGREES:
-        raise InputError(f"{table.path}: column {name!r} is in degrees; give it `scale: degrees` in task.log.columns")
+    if scale == 1 and (unit := table.units.get(name, "")).casefold() not in _RADIANS:
+        raise InputError(
+            f"{table.path}: column {name!r} is in {unit!r}, and an angle must be in radians; give it a scale in "
+            "task.log.columns, such as `scale: degrees`"
+        )
     steps = np.concatenate([[0], *(np.diff(piece) for piece in pieces)])
     if (leaps := np.mean(np.abs((steps + math.pi) % math.tau - math.pi) > math.pi / 2)) > _MOST_LEAPS:
         raise InputError(
