@@ -94,7 +94,7 @@ def test_the_command_chooses_without_touching_the_plant(tmp_path, monkeypatch):
     monkeypatch.setattr(lmg.plants.Gymnasium, "step", counted)
     overrides = "task=gym_pendulum", "alpha=auto", "auto.alphas=[0,0.95]", "auto.refits=1", "task.trial.episodes=10"
     assert_succeeded(train(tmp_path, *overrides, "solver.resolution=[64,65]"))
-    assert sum(steps) == 200 + 10 * 200  # the data, and the final trial
+    assert sum(steps) == 200 + 2 * 10 * 200  # the data, the final trial and its baseline
     choice = read_json(tmp_path / "metrics.json")["choice"]
     assert choice["alpha"] == lmg.load(tmp_path).game.alpha == 0.95
     assert list(choice["rungs"][0]["costs"]) == ["nominal", "actuator_gain = 0.5", "actuator_gain = 2", "refit 1"]

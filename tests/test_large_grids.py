@@ -190,7 +190,13 @@ def test_the_cart_pole_obeys_its_equations_of_motion():
 
 
 def test_a_killed_run_resumes_and_swings_the_cart_pole_up(tmp_path):
-    overrides = ["task=cartpole", "model=exact", "solver.checkpoint_seconds=0", "pictures=false"]
+    overrides = [
+        "task=cartpole",
+        "model=exact",
+        "solver.checkpoint_seconds=0",
+        "pictures=false",
+        "task.trial.episodes=10",
+    ]
     command = [sys.executable, ROOT / "train.py", *overrides, f"hydra.run.dir='{tmp_path / 'run'}'"]
     with subprocess.Popen(command, stderr=subprocess.DEVNULL) as process:
         try:

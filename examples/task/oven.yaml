@@ -12,3 +12,8 @@ exogenous:
 cost: {name: quadratic, weight: {temperature: 1}, target: {temperature: 120}}
 log:
   time: seconds
+trial:
+  steps: 150
+  episodes: 20
+  success: {name: near, target: {temperature: 120}, tolerance: {temperature: 1}}
+  hold: 50
