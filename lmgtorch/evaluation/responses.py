@@ -82,10 +82,11 @@ def compare_with_pid(
             words += ", behind the same valve curve" * (tracking.valve is not None)
     steps = np.repeat([1, 1, 0, 0], test.phase)[:, None, None] * test.steps[:, : len(task.state)]
     aims = plant.centre[: len(task.state)].numpy() + steps
-    moved = np.abs(test.steps[:, : len(task.state)] / plant.widths[: len(task.state)]).argmax(1)
     sizes = "; ".join(
         f"{task.state.names[axis]} steps by {step[axis]:.3g}, and a load of {load:.3g} is added to {name}"
-        for axis, step, load, name in zip(moved, test.steps, test.loads.diagonal(), task.action.names, strict=True)
+        for axis, step, load, name in zip(
+            test.stepped_axes, test.steps, test.loads.diagonal(), task.action.names, strict=True
+        )
     )
     return Comparison(
         {name: _response(test, each, cases, aims) for name, each in laws.items()}, aims, test.phase, sizes, words
@@ -93,10 +94,9 @@ def compare_with_pid(
 
 
 def _response(test: StepTest, laws: Laws, cases: Sequence[Case], aims: Array) -> Response:
-    plant, dt, declared = test.plant, test.plant.task.dt, aims.shape[-1]
+    plant, dt = test.plant, test.plant.task.dt
     errors, actions = (each[:, 0, 0].astype(float) for each in test.run(laws, [Case()], noisy=False))
-    tests = np.arange(plant.actions)
-    moved = np.abs(test.steps[:, :declared] / plant.widths[:declared]).argmax(1)
+    tests, moved = np.arange(plant.actions), test.stepped_axes
     of_step, of_load = (
         errors[: test.phase, tests, moved] / test.steps[tests, moved],
         errors[test.phase : 2 * test.phase, tests, moved],
@@ -128,7 +128,7 @@ def _response(test: StepTest, laws: Laws, cases: Sequence[Case], aims: Array) ->
 
 
 def _is_stable(test: StepTest, laws: Laws, case: Case) -> bool:
-    return bool(Loop(test.plant, laws, [case]).poles().max() < 1 + 1e-7)
+    return bool(Loop(test.plant, laws, [case]).is_stable().all())
 
 
 def _settling_time(shares: Array, dt: float) -> float | None:

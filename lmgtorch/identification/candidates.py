@@ -15,7 +15,7 @@ from lmgtorch.dynamics.fitting import Fitted
 from lmgtorch.dynamics.frozen import FrozenModel
 from lmgtorch.dynamics.kinds import name_of
 from lmgtorch.dynamics.learned import FitCallback
-from lmgtorch.dynamics.processes import LinearProcess, NonlinearProcess, Process
+from lmgtorch.dynamics.processes import LinearProcess, NonlinearProcess
 from lmgtorch.errors import InputError
 from lmgtorch.hardware import CPU
 from lmgtorch.identification.forecast import HORIZON, Forecaster, Prediction
@@ -144,7 +144,6 @@ class Candidates:
             return None
 
 
-def growth(model: Process) -> float:
+def growth(model: LinearProcess) -> float:
     """The factor by which the fastest-growing mode of a linear model grows in a period."""
-    assert isinstance(model, LinearProcess)
     return float(torch.linalg.eigvals(model.matrices[0]).abs().max())

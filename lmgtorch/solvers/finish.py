@@ -13,7 +13,7 @@ from lmgtorch.dynamics.processes import LinearProcess, Process
 from lmgtorch.errors import SolveError
 from lmgtorch.solvers.answer import Answer
 from lmgtorch.solvers.base import Solver
-from lmgtorch.solvers.check.closed_loop import settle
+from lmgtorch.solvers.check.closed_loop import Settling, settle
 from lmgtorch.solvers.local.target import Target
 from lmgtorch.solvers.loop.gentle import gentle_tracking
 from lmgtorch.solvers.loop.linearised import Linearised
@@ -98,25 +98,23 @@ def _tuned_loop(problem: Problem) -> Controller:
     ):
         controller = _assembled(problem, answer, target, diagnostics, tracking)
         try:
-            share, cost, steps = _require_settling(problem, controller, starts, _SETTLED)
+            found = _require_settling(problem, controller, starts, _SETTLED)
         except SolveError as error:
             refusals.append(error)
             continue
-        found = {
-            "working_share": share,
-            "cost": cost,
-            "rollout_steps": steps,
-            "remedies": ("a gentler law",) * bool(refusals),
-        }
-        controller.diagnostics = controller.diagnostics._replace(**found)  # type: ignore[arg-type]
+        controller.diagnostics = controller.diagnostics._replace(
+            working_share=found.share,
+            cost=found.cost,
+            rollout_steps=found.steps,
+            remedies=("a gentler law",) * bool(refusals),
+        )
         return controller
     raise refusals[-1]
 
 
 def _require_settling(
     problem: Problem, controller: Controller, starts: Tensor, tolerance: float, least_steps: int = 0
-) -> tuple[float, float | None, int]:
-    """Returns the share of the starts from which it settles, and their mean cost over some steps."""
+) -> Settling:
     found = settle(controller, problem.declared, problem.modelled.model, starts, tolerance, least_steps)
     if failure := found.failure(problem.check.min_share):
         advice = (
@@ -127,7 +125,7 @@ def _require_settling(
         slew = ", allow a faster slew" * (min(problem.declared.largest_moves) < torch.inf)
         raise SolveError(f"on its own model {failure}. {advice}{slew}, or allow stronger actions")
     controller.diagnostics = controller.diagnostics._replace(unreachable=tuple(found.unreachable))
-    return found.share, found.cost, found.steps
+    return found
 
 
 def _holding(target: Target) -> Tensor:

@@ -18,6 +18,11 @@ from lmgtorch.solvers.modelled_task import ModelledTask
 from lmgtorch.task import Function, Task
 
 
+def is_a_loop(task: Task, model: object) -> bool:
+    """Whether the task is to hold a target with memory, set-points, measured inputs or slew limits."""
+    return task.regulates and (task.needs_feedback or isinstance(model, Process))
+
+
 class SolverStep(NamedTuple):
     """What `callback` is given after each step of a solve."""
 
@@ -79,10 +84,7 @@ class Problem:
 
     @property
     def is_a_loop(self) -> bool:
-        """Whether it asks to hold a target with memory, set-points, measured inputs or slew limits."""
-        return self.declared.regulates and (
-            self.declared.needs_feedback or isinstance(self.modelled.model.inner, Process)
-        )
+        return is_a_loop(self.declared, self.modelled.model.inner)
 
     def starting_from(self, init: Controller | None) -> "Problem":
         if init is None or init.has_memory or init.state != self.task.state:  # two memories need not line up

@@ -24,7 +24,7 @@ from lmgtorch.solvers.check.verdict import MIN_SHARE, Check, checked_share
 from lmgtorch.solvers.finish import controller_for
 from lmgtorch.solvers.local.target import Target
 from lmgtorch.solvers.modelled_task import ModelledTask
-from lmgtorch.solvers.problem import Problem, SolverStep, StepLog
+from lmgtorch.solvers.problem import Problem, SolverStep, StepLog, is_a_loop
 from lmgtorch.task import Task
 
 _DEFAULT_TEMPERATURE = 0.01  # of the largest one-step cost
@@ -123,8 +123,7 @@ def prepare(
             raise InputError(f"the model was identified for {model.memory.system}, not for the task's {task.system}")
         task, known = model.memory.whole_task(task), task.state.confine(model.data_starts) if given is None else given
         whole_starts = model.state_at_rest(known) if len(known) else None
-    is_a_loop = chosen.tunes_loops and task.regulates and (declared.needs_feedback or isinstance(model, Process))
-    if alone_or_crossed(vary) and not is_a_loop:
+    if alone_or_crossed(vary) and not (chosen.tunes_loops and is_a_loop(declared, model)):
         if (robust := chosen.for_uncertainty(task)) is None:
             raise InputError("vary needs the neural solver; with a grid, use choose_alpha")
         chosen = robust

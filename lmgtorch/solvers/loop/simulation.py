@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
 import numpy as np
+from numpy.typing import NDArray
 
 from lmgtorch.logs.table import Array
 from lmgtorch.plants.imperfect import DELAY, GAIN
@@ -97,6 +98,10 @@ class Loop:
             for _ in range(steps):
                 z, earlier, memory = self._step(z, earlier, memory, aim, nothing, nothing, limited=True)
         return np.asarray((np.abs(z) < plant.widths[: plant.size] / 2)[..., laws.observed].all(-1))
+
+    def is_stable(self) -> NDArray[np.bool_]:
+        """For each controller and case. A mode that the cost ignores may stay at 1."""
+        return np.asarray(self.poles().max(-1) < 1 + 1e-7)
 
     def poles(self) -> Array:
         """The sizes of the closed loop's eigenvalues, of shape (controller, case, pole)."""

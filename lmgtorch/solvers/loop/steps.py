@@ -55,6 +55,12 @@ class StepTest:
         self.loads = np.diag(-_LOAD * (high - low) * toward_middle)
         self.phase = int(np.clip(_PHASE_OVER_RISE * self._rise_steps(), _SHORTEST_PHASE, _LONGEST_PHASE))
 
+    @property
+    def stepped_axes(self) -> list[int]:
+        """For each action's test, the declared state that its step moves most."""
+        declared = len(self.plant.task.state)
+        return [int(each.argmax()) for each in np.abs(self.steps[:, :declared] / self.plant.widths[:declared])]
+
     def run(self, laws: Laws, cases: Sequence[Case], *, noisy: bool = True) -> Responses:
         count, declared = self.plant.actions, len(self.plant.task.state)
         aims, loads = (

@@ -121,7 +121,7 @@ class _Tuner:
             Case(max(gains) * _STABILITY_MARGIN),
             Case(max(gains), max(delays)),
         ]
-        is_unstable = Loop(self._plant, self._laws([knobs]), [*self._cases, *wider]).poles()[0].max(-1) > 1 + 1e-7
+        is_unstable = ~Loop(self._plant, self._laws([knobs]), [*self._cases, *wider]).is_stable()[0]
         return int(is_unstable @ ([len(wider) + 1] * len(self._cases) + [1] * len(wider)))
 
     def _laws(self, knobs: Sequence[Knobs]) -> ObserverLaws:
