@@ -23,12 +23,16 @@ auto:  # how alpha=auto chooses
   refits: 3  # models fitted to resampled data
   episodes: 100  # on each plausible plant, at most
 
+model:
+  from_run: null  # a finished run's folder, whose model is taken as it is
+
 data:
   steps: 2000  # real steps to collect, in all
   rounds: 1  # after the first, each round collects with the controller so far
   episode_steps: null  # null: a tenth of a round's steps, but 20 to 500
   action_share: 1.0  # the middle part of each action's range that random actions use
   path: null  # a log, a glob or a list of them, to learn from in place of collecting
+  from_run: null  # a finished run's folder, whose data are fitted in place of collecting
   held_out: 0.2  # the share at the end of each log that is kept for validation
 
 hydra:

@@ -6,6 +6,7 @@ from lmgtorch.data.collect import collect
 from lmgtorch.data.transitions import Transitions
 from lmgtorch.errors import ExportError, FileError, InputError, LmgError, SolveError, TooLargeError
 from lmgtorch.evaluation.evaluate import Outcome, evaluate
+from lmgtorch.evaluation.members import evaluate_on_members
 from lmgtorch.evaluation.prediction import predict
 from lmgtorch.evaluation.robustness import robustness
 from lmgtorch.evaluation.trial import Trial
@@ -45,6 +46,7 @@ __all__ = [
     "collect",
     "dynamics",
     "evaluate",
+    "evaluate_on_members",
     "export_c",
     "export_onnx",
     "identify",

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lmgtorch.errors import InputError, TooLargeError
+from lmgtorch.errors import InputError, ShapeError, TooLargeError
 from lmgtorch.hardware import memory_errors_reported
 
 _ABOUT_DTYPES = re.compile(r"dtype|double|float", re.IGNORECASE)
@@ -85,7 +85,7 @@ def call_in_own_precision(name: str, function: Callable[..., object], *inputs: T
             with memory_errors_reported(name):
                 # Copies, so that a function that works in place cannot move the caller's states.
                 result = function(*(tensor.to(dtype, copy=True) for tensor in inputs))
-        except TooLargeError:
+        except (TooLargeError, ShapeError):
             raise
         except (RuntimeError, IndexError, TypeError, ValueError, AttributeError) as error:
             failures.append(error)

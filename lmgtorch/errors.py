@@ -23,3 +23,7 @@ class FileError(LmgError, ValueError):
 
 class ExportError(LmgError, RuntimeError):
     """An export would not act as the controller does, so it was not written."""
+
+
+class ShapeError(InputError):
+    """A user's function ran, and what it returned has no form that can be used."""

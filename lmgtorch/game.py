@@ -60,6 +60,22 @@ class Game:
         shares = (outcomes - best).mul_(self.exponent).add_(log_weights).clamp_(min=-80).exp_()
         return best + shares.sum(0).log_() / self.exponent
 
+    def mean_of_worst(self, values: Float[Tensor, "*batch members"]) -> Float[Tensor, "*batch"]:
+        """The mean of the highest 1 − α of the values, which is how the adversary uses a model's members."""
+        if self.alpha == 0:
+            return values.mean(-1)
+        if self.alpha >= 1 - 1 / values.shape[-1]:
+            return values.amax(-1)
+        return (values.sort(descending=True).values * self._weights_by_rank(values)).sum(-1)
+
+    def weights_of_worst(self, values: Float[Tensor, "*batch members"]) -> Float[Tensor, "*batch members"]:
+        """The derivative of `mean_of_worst`."""
+        return self._weights_by_rank(values)[values.argsort(descending=True).argsort()]
+
+    def _weights_by_rank(self, like: Float[Tensor, "*batch members"]) -> Float[Tensor, " members"]:
+        counted = max((1 - self.alpha) * like.shape[-1], 1)
+        return (counted - torch.arange(like.shape[-1]).to(like)).clamp(0, 1) / counted
+
     def control_tilt(
         self, outcomes: Float[Tensor, "*batch k"], log_weights: Float[Tensor, "*#batch k"]
     ) -> Float[Tensor, "*batch k"]:

@@ -119,10 +119,10 @@ class Memory:
         def of_whole(function: Function | None) -> Any:
             return function and (lambda z: function(z[..., : len(task.state)]))
 
-        functions = {"cost": task.state_cost, "goal": task.goal, "forbidden": task.forbidden}
-        return dataclasses.replace(
-            task, state=self.state, setpoint=None, **{name: of_whole(each) for name, each in functions.items()}
-        )
+        functions = {name: of_whole(each) for name, each in (("goal", task.goal), ("forbidden", task.forbidden))}
+        cost, declared = task.with_keywords(task.cost), len(task.state)
+        functions["cost"] = (lambda z, u: cost(z[..., :declared], u)) if task.has_joint_cost else of_whole(cost)
+        return dataclasses.replace(task, state=self.state, setpoint=None, **functions)
 
     def arguments(self) -> dict[str, Any]:
         return {"order": self.order, "lags": self.lags, "spans": self.spans}

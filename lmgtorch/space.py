@@ -120,6 +120,10 @@ class Space:
     def __repr__(self) -> str:
         return f"Space({', '.join(f'{name}={axis}' for name, axis in zip(self.names, self.axes, strict=True))})"
 
+    def has_axes_of(self, other: "Space") -> bool:
+        """Whether the two differ at most in their ranges."""
+        return (self.names, self.angles) == (other.names, other.angles)
+
     def part(self, indices: Sequence[int]) -> "Space":
         return Space(**{self.names[index]: self.axes[index] for index in indices})
 

@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import torch
 from jaxtyping import Bool, Float
@@ -129,14 +129,23 @@ class System:
         """`setpoint` and `exogenous`, or the names of their axes, as far as a function takes them after the state."""
         if not self.signals:
             return []
-        try:
-            _, *parameters = inspect.signature(getattr(function, "forward", function)).parameters.values()  # type: ignore[arg-type]
-        except ValueError:  # a built-in function, or one without named arguments
-            return []
+        parameters = _parameters(function)[1:]
         if any(each.kind is each.VAR_KEYWORD for each in parameters):
             return list(self.signals)
-        known = {*self.signals, *(name for space in self.signals.values() for name in space.names)}
-        return [each.name for each in parameters if each.name in known]
+        return [each.name for each in parameters if each.name in self._keywords]
+
+    def takes_action(self, cost: object) -> bool:
+        """Whether a cost needs a second argument that is no set-point or measured input."""
+        return any(
+            each.default is each.empty
+            and each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD)
+            and each.name not in self._keywords
+            for each in _parameters(cost)[1:2]
+        )
+
+    @property
+    def _keywords(self) -> set[str]:
+        return {*self.signals, *(name for space in self.signals.values() for name in space.names)}
 
     @cached_property
     def sensing(self) -> Sensing:
@@ -188,14 +197,17 @@ class Task(System):
     """Spaces, a time step and a cost. Each function maps a tensor of shape (..., dim) to shape (...).
 
     Args:
-        cost: q(x), the cost of one step. It may take `setpoint` and `exogenous` as keywords. If it does not take
-            `setpoint`, each set-point is the target of the state of its name, and moves the cost along that axis.
+        cost: The cost of one step: q(x), or a function of x and u together. It may take `setpoint` and `exogenous` as
+            keywords. If it does not take `setpoint`, each set-point is the target of the state of its name, and moves
+            the cost along that axis.
         action_cost: r(u), the cost of one step's action.
         goal: True where an episode ends. It makes the horizon first exit.
         forbidden: True where the state must not go.
         penalty: The cost of a step there, in multiples of the largest ordinary one.
         discount: γ in (0, 1). It makes the horizon discounted. With no goal either, the average cost is minimised.
         temperature: λ. The default is 1% of the largest one-step cost, or 1 for Gaussian actions.
+        episode_steps: For a task that asks only for a low cost over an episode of this length, and not that the state
+            settles at a target. It changes nothing if there is a goal.
     """
 
     cost: Callable[..., Tensor]
@@ -205,6 +217,7 @@ class Task(System):
     penalty: float = 100.0
     discount: float | None = None
     temperature: float | None = None
+    episode_steps: int | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -212,8 +225,14 @@ class Task(System):
             function = getattr(self, name)
             if not callable(function) and (function is not None or name == "cost"):
                 raise InputError(f"{name} must be a function, not {function!r}")
-        if not self.bounded and self.action_cost is not None:
-            raise InputError("Gaussian actions take no action_cost: their price is temperature/sigma²")
+        if not self.bounded and self.has_action_cost:
+            raise InputError(
+                "Gaussian actions take no action_cost, nor a cost of the action: their price is temperature/sigma²"
+            )
+        if self.episode_steps is not None:
+            object.__setattr__(self, "episode_steps", checks.whole("episode_steps", self.episode_steps, least=1))
+            if not self.bounded or self.needs_feedback:
+                raise InputError("episode_steps needs actions with limits, and no setpoint, exogenous input or slew")
         if not self.bounded and self.forbidden is not None:
             raise InputError("forbidden states need actions with limits; with Gaussian ones, add a smooth cost instead")
         if self.signals and self.goal is not None:
@@ -237,10 +256,40 @@ class Task(System):
             return "discounted"
         return "average cost" if self.goal is None else "first exit"
 
+    @property
+    def is_episodic(self) -> bool:
+        return self.episode_steps is not None and self.goal is None
+
+    @cached_property
+    def has_joint_cost(self) -> bool:
+        """Whether `cost` takes the action too."""
+        return self.takes_action(self.cost)
+
+    @property
+    def has_action_cost(self) -> bool:
+        return self.action_cost is not None or self.has_joint_cost
+
     @cached_property
     def state_cost(self) -> Callable[..., Tensor]:
-        """The cost, which is at the default set-point unless it is given another."""
-        return self.with_keywords(self.cost)
+        """q, which is at the default set-point unless it is given another. A joint cost is at the least action."""
+        cost = self.with_keywords(self.cost)
+        if not self.has_joint_cost:
+            return cost
+        least = self.nearest_action(torch.zeros(1, len(self.action), dtype=torch.float64))[0]
+        return lambda x, **signals: cost(x, least.to(x).repeat(*x.shape[:-1], 1), **signals)
+
+    def cost_of_action(self, x: Tensor, u: Tensor) -> Tensor:
+        """r, which is what the action adds to q. It is not checked, so it keeps its gradient."""
+        own = (
+            0
+            if self.action_cost is None
+            else checks.call_with_shape("the action cost", self.action_cost, u.shape[:1], u)
+        )
+        if not self.has_joint_cost:
+            return u.new_zeros(len(u)) + own
+        x, shape = self.state.confine(x), u.shape[:1]
+        whole = checks.call_with_shape("the cost", self.with_keywords(self.cost), shape, x, u)
+        return whole - checks.call_with_shape("the cost", self.state_cost, shape, x) + own
 
     @property
     def moves_cost(self) -> bool:
@@ -258,7 +307,8 @@ class Task(System):
     def regulates(self) -> bool:
         """Whether all that it asks is to hold readings at a target, with actions that are ranges."""
         has_ranges = all(isinstance(axis, Range) for axis in self.action.axes)
-        return has_ranges and self.goal is None and self.forbidden is None and not self._weighs_only_rates
+        has_target = self.goal is None and self.forbidden is None and not self.is_episodic
+        return has_ranges and has_target and not self._weighs_only_rates
 
     @property
     def _weighs_only_rates(self) -> bool:
@@ -283,8 +333,10 @@ class Task(System):
             cost = checks.call_in_own_precision("the cost", self.state_cost, self.state.wrap(x))[0].to(x)
             return torch.where(cost.isfinite(), cost, at_edge)
 
-    def step_action_cost(self, u: Float[Tensor, "n action"]) -> Float[Tensor, " n"]:
-        return apply_to_rows("the action cost", self.action_cost, u)
+    def step_action_cost(self, x: Float[Tensor, "n state"], u: Float[Tensor, "n action"]) -> Float[Tensor, " n"]:
+        if not (self.has_joint_cost and len(u)):
+            return apply_to_rows("the action cost", self.action_cost, u)
+        return checks.call_checked("the cost", self.cost_of_action, (len(u),), x, u)
 
     def in_goal(self, x: Float[Tensor, "n state"]) -> Bool[Tensor, " n"]:
         return apply_to_rows("the goal", self.goal, self.state.wrap(x)) != 0
@@ -320,6 +372,13 @@ class Task(System):
         if self.forbidden is None:
             return end.new_zeros(end.shape[:-1], dtype=torch.bool)
         return (forbidden := self.forbidden_region(end)).is_met(start, end, forbidden.finest_detail)
+
+
+def _parameters(function: Any) -> list[inspect.Parameter]:
+    try:
+        return list(inspect.signature(getattr(function, "forward", function)).parameters.values())
+    except ValueError:  # a built-in function
+        return []
 
 
 def _rate_of(axis: Axis) -> str | None:

@@ -2,13 +2,14 @@
 
 from abc import abstractmethod
 from collections.abc import Callable
-from typing import ClassVar, NamedTuple
+from typing import NamedTuple
 
 from jaxtyping import Bool, Float
 from torch import Tensor
 
 from lmgtorch.dynamics.frozen import FrozenModel, Model
 from lmgtorch.dynamics.learned import on_all_pairs
+from lmgtorch.game import Game
 from lmgtorch.parts import Part
 
 StepTest = Callable[[Tensor, Tensor], Tensor]
@@ -21,12 +22,12 @@ class Successors(NamedTuple):
     action_costs: Float[Tensor, " k"]
     goes_on: Bool[Tensor, "n k"] | None = None
     """False for a move that reaches the goal. None if there is no goal to look for."""
-    penalties: Float[Tensor, "n k"] | None = None
-    """What each move pays for touching forbidden states. None if there are none."""
+    surcharges: Float[Tensor, "n k"] | None = None
+    """The part of each move's cost that depends on the state: for forbidden states, and from a joint cost."""
 
     @property
     def costs(self) -> Float[Tensor, "#n k"]:
-        return self.action_costs if self.penalties is None else self.action_costs + self.penalties
+        return self.action_costs if self.surcharges is None else self.action_costs + self.surcharges
 
 
 class Baseline(Part):
@@ -34,7 +35,8 @@ class Baseline(Part):
     """The number of steps from a state to its successors. The game is that of a period this many times as long."""
     penalty = 0.0
     """The cost of a move that touches a forbidden state."""
-    pins_goal: ClassVar[bool]
+    has_surcharges = False
+    pins_goal: bool
     """Whether v is fixed at 0 on the nodes in the goal, as a policy that compares values of v needs.
 
     A policy that follows the gradient of v is better served without that jump, which makes a smooth basis ring and
@@ -47,6 +49,14 @@ class Baseline(Part):
 
     @abstractmethod
     def successors(self, model: Model, x: Float[Tensor, "n state"], arrives: StepTest | None = None) -> Successors: ...
+
+    def merged(self, game: Game, values: Float[Tensor, "n successors"]) -> Float[Tensor, "n k"]:
+        """One value for each of the weights. Only an uncertain model has more successors than those."""
+        return values
+
+    def shares(self, game: Game, values: Float[Tensor, "n successors"]) -> Float[Tensor, "n k outcomes"]:
+        """The derivative of `merged`."""
+        return values.new_ones(()).expand(*values.shape, 1)
 
     @abstractmethod
     def refined(self) -> "Baseline":

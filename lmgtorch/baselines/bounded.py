@@ -11,6 +11,7 @@ from torch import Tensor
 
 from lmgtorch import checks
 from lmgtorch.baselines.base import Baseline, StepTest, Successors, try_each
+from lmgtorch.baselines.joint_cost import JointCost
 from lmgtorch.dynamics.frozen import Model
 from lmgtorch.errors import InputError
 from lmgtorch.hardware import PerDevice
@@ -36,6 +37,7 @@ class BoundedBaseline(Baseline):
     costs: r at each node, for one step.
     lookahead: The steps for which each node's action is held to reach its successor.
     forbidden: The states that a move pays a multiple of `penalty` for touching.
+    joint_cost: What a cost of state and action together adds to `costs`.
     """
 
     name = "bounded"
@@ -50,6 +52,7 @@ class BoundedBaseline(Baseline):
         lookahead: int = 1,
         forbidden: RegionMap | None = None,
         penalty: float = 0.0,
+        joint_cost: JointCost | None = None,
     ) -> None:
         self.system, axes = system, system.action.axes
         self.nodes = checks.whole("action_nodes", nodes, least=2)
@@ -61,7 +64,8 @@ class BoundedBaseline(Baseline):
             raise InputError(f"{self.successor_count:,} action nodes are more than {MOST_NODES:,}; lower action_nodes")
         self.tilt = [0.0] * len(axes) if tilt is None else list(tilt)
         self.costs = [0.0] * self.successor_count if costs is None else list(costs)
-        self.forbidden, self.penalty = forbidden, penalty
+        self.forbidden, self.penalty, self.joint_cost = forbidden, penalty, joint_cost
+        self.has_surcharges = forbidden is not None or joint_cost is not None
         self.grid = PerDevice(self._make_grid)
 
     @property
@@ -84,8 +88,10 @@ class BoundedBaseline(Baseline):
                 intrusions = depth if intrusions is None else intrusions.maximum(depth)
             if arrives is not None:
                 goes_on = ~arrives(start, end) if goes_on is None else goes_on & ~arrives(start, end)
-        penalties = None if intrusions is None else self.penalty * intrusions
-        return Successors(end, grid.log_weights, grid.costs, goes_on, penalties)
+        surcharges = None if intrusions is None else self.penalty * intrusions
+        if self.joint_cost is not None:
+            surcharges = self.lookahead * self.joint_cost(x) + (0 if surcharges is None else surcharges)
+        return Successors(end, grid.log_weights, grid.costs, goes_on, surcharges)
 
     def tilt_toward(self, action: Float[Tensor, " action"]) -> list[float]:
         """The tilt for which the mean of π⁰ is `action`."""
@@ -102,7 +108,7 @@ class BoundedBaseline(Baseline):
         return tilts
 
     def arguments(self) -> dict[str, Any]:
-        names = ("system", "nodes", "tilt", "costs", "lookahead", "forbidden", "penalty")
+        names = ("system", "nodes", "tilt", "costs", "lookahead", "forbidden", "penalty", "joint_cost")
         return {name: getattr(self, name) for name in names}
 
     def _lines(self, like: Tensor) -> list[Tensor]:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import torch
+from jaxtyping import Float
 from torch import Tensor
 
 from lmgtorch.basis.base import LinearMap
@@ -34,6 +35,11 @@ class Multilinear(GridBasis):
             low, high = corners.chunk(2, dim=1)
             corners = low.lerp(high, fraction)
         return corners.squeeze(1)
+
+    def columns(self, weights: Float[Tensor, "weights k"], x: Float[Tensor, "n state"]) -> Float[Tensor, "n k"]:
+        """`value` for several functions at once."""
+        columns, position = self._locate(x)
+        return interpolate(weights[columns].unbind(1), position[..., None].unbind(1))
 
     def _shapes(self, position: Tensor) -> Tensor:
         return torch.stack([1 - position, position], dim=-1)

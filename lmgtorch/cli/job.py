@@ -54,7 +54,8 @@ def run_job(config: DictConfig, kind: Kind, work: Work) -> None:
             settings, code_folders = applicable(plain, overridden, in_sweep=in_sweep), own_folders(hydra)
             sys.path[:0] = code_folders
             folder.record.update(config=settings, code_folders=code_folders, seconds=progress.seconds)
-            summary, failures = work(settings, destination, progress)
+            summary, failures, task = work(settings, destination, progress)
+            folder.record.update({} if task is None else {"inferred_task": task})
     except (LmgError, OSError) as error:
         _fail(error, sweep if in_sweep else None)
         return

@@ -1,14 +1,19 @@
 """Turn the `task`, `model` and `solver` groups into the library's objects."""
 
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
+from torch import Tensor
 
 from lmgtorch import checks, dynamics, objectives, plants, seeds
-from lmgtorch.config.settings import TARGET, Settings, call, make
+from lmgtorch.config.settings import TARGET, Settings, call, code_named_in, make
 from lmgtorch.dynamics import Descent
-from lmgtorch.dynamics.frozen import Model
+from lmgtorch.dynamics.frozen import Model, Models
+from lmgtorch.dynamics.weights import load_weights
+from lmgtorch.environments.objective import Objective
+from lmgtorch.environments.study import is_learned
 from lmgtorch.errors import InputError
 from lmgtorch.evaluation.gridworld import GridTask
 from lmgtorch.evaluation.trial import DEFAULT_STEPS, Trial
@@ -39,8 +44,9 @@ class Setup(NamedTuple):
         return self.plant
 
 
-def setup(settings: object) -> Setup:
-    return call("task", _setup, settings)
+def setup(settings: object, objective: Objective | None = None) -> Setup:
+    """`objective` gives whatever the settings name as learned."""
+    return call("task", _setup, settings, objective=objective)
 
 
 def grid_task(settings: Settings) -> GridTask:
@@ -54,18 +60,43 @@ def solver(settings: Settings) -> Solver:
     return made
 
 
-def model(settings: Settings, setup: Setup, seed: int) -> tuple[Model, Descent | None]:
-    """The model before it is fitted and, for a user's module, how to train it."""
-    descent = None
-    if isinstance(settings, Mapping) and TARGET in settings:
-        descent = call("model.training", Descent, settings.get("training", {}))
-        settings = {name: value for name, value in settings.items() if name != "training"}
+def model(settings: Settings, setup: Setup, seed: int, *, untrained: bool = False) -> Models:
+    """The model before it is fitted. `untrained` leaves out any file of weights."""
+    if not isinstance(settings, Mapping):
+        raise InputError(f"model must be a mapping with a name ({', '.join(_MODELS)}) or a {TARGET}, not {settings!r}")
+    is_own = TARGET in settings
+    if settings.get("name") == "list" and not is_own:
+        if not isinstance(members := settings.get("members"), list):
+            raise InputError(f"model.members must be a list of models, such as [{{name: mlp}}], not {members!r}")
+        seeded = ((each, seeds.stream(seed, f"member {index}")) for index, each in enumerate(members))
+        return [model(each, setup, own, untrained=untrained) for each, own in seeded]  # type: ignore[misc]
+    own = {name: value for name, value in settings.items() if name not in ("from_run", *["training"] * is_own)}
     context: dict[str, object] = {"task": setup.task.system, "dt": setup.task.dt}
-    if descent is None and isinstance(settings, Mapping) and settings.get("name") == "exact":
+    if not is_own and settings.get("name") == "exact":
         context["plant"] = setup.required_plant()  # no other model may see it
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seeds.stream(seed, "initial weights"))
-        return make("model", _MODELS, settings, function_is_result=True, extra=None, **context), descent
+        made: Model = make("model", _MODELS, own, function_is_result=True, extra=None, **context)
+    if is_own and not untrained and (weights := _training(settings).get("weights")) is not None:
+        load_weights(made, Path(str(weights)).expanduser())
+    return made
+
+
+def descent(settings: Settings) -> Descent | None:
+    """How to train a user's module."""
+    if not has_own_code(settings):
+        return None
+    return call("model.training", Descent, {key: each for key, each in _training(settings).items() if key != "weights"})
+
+
+def has_own_code(model: object) -> bool:
+    return any(code_named_in(model))
+
+
+def _training(model: Settings) -> Settings:
+    if not isinstance(training := model.get("training", {}), Mapping):
+        raise InputError(f"model.training must be a mapping of settings, not {training!r}")
+    return training
 
 
 def _setup(
@@ -87,6 +118,8 @@ def _setup(
     temperature: float | None = None,
     setpoint: Settings | None = None,
     exogenous: Settings | None = None,
+    episode_steps: int | None = None,
+    objective: Objective | None = None,
 ) -> Setup:
     given = {"state": state, "action": action, "setpoint": setpoint, "exogenous": exogenous}
     spaces = {key: Space.from_description(each) for key, each in given.items() if each or key in ("state", "action")}
@@ -95,9 +128,10 @@ def _setup(
     def function(key: str, table: Mapping[str, Any], settings: Settings | None, space: Space = system.state) -> Any:
         if settings is None:
             return None
+        if is_learned(settings):
+            return _learned_part(key, settings, objective)
         if isinstance(settings, list) and settings and table is objectives.COSTS:
-            terms = [function(key, table, term, space) for term in settings]
-            return lambda x: sum(checks.call_with_shape(f"a term of task.{key}", term, (len(x),), x) for term in terms)
+            return _summed(key, system, [function(key, table, term, space) for term in settings])
         return make(f"task.{key}", table, settings, function_is_result=True, space=space, dt=system.dt)
 
     task = Task(
@@ -110,6 +144,7 @@ def _setup(
         penalty=penalty,
         discount=discount,
         temperature=temperature,
+        episode_steps=episode_steps,
     )
     trial = {"steps": DEFAULT_STEPS} if trial is None else trial
     if not isinstance(trial, Mapping):
@@ -129,3 +164,22 @@ def _setup(
         raise InputError(f"task.trial must give an instance of lmg.Trial, not a {type(made_trial).__name__}")
     made_trial.starts(task.state, 0)  # so that a mistake there is found before training, not after
     return Setup(str(name or "the task"), task, made_plant, made_trial, {} if log is None else log, plausible)
+
+
+def _summed(key: str, system: System, terms: list[Callable[..., Tensor]]) -> Callable[..., Tensor]:
+    def total(x: Tensor, u: Tensor | None) -> Any:
+        name, inputs = f"a term of task.{key}", [x] if u is None else [x, u]
+        return sum(checks.call_with_shape(name, term, (len(x),), *inputs[: 1 + joint]) for term, joint in pairs)
+
+    pairs = [(term, system.takes_action(term)) for term in terms]
+    return total if any(joint for _, joint in pairs) else lambda x: total(x, None)
+
+
+def _learned_part(key: str, settings: Settings, objective: Objective | None) -> Callable[..., Tensor] | None:
+    if objective is None or key not in ("cost", "action_cost", "goal"):
+        raise InputError(f"task.{key} cannot be learned: only a Gymnasium task's cost, action_cost and goal can be")
+    if unknown := settings.keys() - {"name", *["termination"] * (key == "cost")}:
+        raise InputError(f"task.{key}.{min(unknown)} does not apply to a learned {key}")
+    if key == "goal":
+        return objective.success and objective.goal
+    return objective.cost if key == "cost" else objective.action_cost

@@ -44,6 +44,8 @@ class Diagnostics(NamedTuple):
     """Says so if the state with the lowest cost cannot be held."""
     unreachable: tuple[str, ...] = ()
     """The ends of the set-points and measured inputs at which an action reaches its limit short of the target."""
+    member_shares: tuple[float, ...] = ()
+    """For each member of an uncertain model, the share that works of the starts that work on the members' mean."""
 
 
 class Contents(NamedTuple):

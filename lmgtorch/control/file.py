@@ -9,6 +9,7 @@ from torch import Tensor
 from lmgtorch.archive import damage_reported, write_archive
 from lmgtorch.baselines.bounded import BoundedBaseline
 from lmgtorch.baselines.gaussian import GaussianBaseline
+from lmgtorch.baselines.joint_cost import JointCost
 from lmgtorch.basis.multilinear import Multilinear
 from lmgtorch.basis.paper import PaperBasis
 from lmgtorch.basis.rbf import RBF
@@ -19,7 +20,7 @@ from lmgtorch.control.history import History
 from lmgtorch.control.migration import migrated
 from lmgtorch.control.model_file import restored_model, stored_model
 from lmgtorch.control.tracking import Tracking
-from lmgtorch.dynamics.frozen import FrozenModel, Model
+from lmgtorch.dynamics.frozen import FrozenModel, Models
 from lmgtorch.dynamics.processes import memory_of
 from lmgtorch.dynamics.valve import Valve
 from lmgtorch.game import Game
@@ -43,7 +44,7 @@ _KINDS: tuple[type[Part], ...] = (
     *(GridValue, QuadraticValue, NetworkValue),
     *(Multilinear, Spline, RBF, PaperBasis),
     *(ActionNodePolicy, GradientPolicy, LocalLaw, JoinedPolicy, NetworkPolicy),
-    *(BoundedBaseline, GaussianBaseline, RegionMap, LawRegion, Features, Perceptron),
+    *(BoundedBaseline, GaussianBaseline, JointCost, RegionMap, LawRegion, Features, Perceptron),
     *(RateEstimator, History, Tracking, Valve),
 )
 _SPACES = ("state", "action", "setpoint", "exogenous")
@@ -75,7 +76,7 @@ def write_contents(contents: Contents, path: Path) -> None:
     write_archive(path, document, tensors)
 
 
-def read_contents(path: Path, document: dict[str, Any], tensors: dict[str, Tensor], own: Model | None) -> Contents:
+def read_contents(path: Path, document: dict[str, Any], tensors: dict[str, Tensor], own: Models | None) -> Contents:
     """`own` is the user's model, if the controller was solved on one."""
     with damage_reported(path):
         document = migrated(document)
@@ -94,7 +95,7 @@ def read_contents(path: Path, document: dict[str, Any], tensors: dict[str, Tenso
             codec.build(document["policy"]),
             codec.build(document["estimator"]),
             float(document["average_cost"]),
-            diagnostics._replace(remedies=tuple(diagnostics.remedies), unreachable=tuple(diagnostics.unreachable)),
+            Diagnostics(*(tuple(each) if isinstance(each, list) else each for each in diagnostics)),  # type: ignore[arg-type]
             document["translation"] and Translation(system, **document["translation"]),
             codec.build(document.get("tracking")),
         )

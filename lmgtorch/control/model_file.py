@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from lmgtorch import dynamics, plants
 from lmgtorch.archive import damage_reported
-from lmgtorch.dynamics.frozen import FrozenModel, Model, copy_of
+from lmgtorch.dynamics.frozen import FrozenModel, Members, Model, Models, copy_of
 from lmgtorch.dynamics.kinds import name_of
 from lmgtorch.dynamics.processes import PROCESSES, Process
 from lmgtorch.errors import FileError, InputError
@@ -31,7 +31,7 @@ def stored_model(model: FrozenModel, system: System) -> tuple[dict[str, Any], di
 
 
 def restored_model(
-    description: dict[str, Any], tensors: dict[str, Tensor], system: System, own: Model | None, path: Path
+    description: dict[str, Any], tensors: dict[str, Tensor], system: System, own: Models | None, path: Path
 ) -> FrozenModel:
     """`own` is the user's model, which takes the place of a built-in one."""
     with damage_reported(path):
@@ -54,13 +54,19 @@ def described_model(model: Model) -> dict[str, Any]:
         return {"name": kind, "arguments": model.arguments()}
     if isinstance(model, Process):
         return {"name": model.name, "arguments": model.arguments()}
+    if isinstance(model, Members):
+        return {"name": "members", "type": "a list", "members": [described_model(each.inner) for each in model.frozen]}
     for name, simulator in plants.SIMULATORS.items():
         if type(model) is dynamics.Exact and type(model.plant) is simulator:
             return {"name": "exact", "plant": name, "arguments": numeric_attributes(model.plant)}
     return {"name": "custom", "type": getattr(model, "__qualname__", type(model).__qualname__)}
 
 
-def built_model(description: dict[str, Any], system: System) -> nn.Module | None:
+def built_model(description: dict[str, Any], system: System) -> Any:
+    """None if it is, or holds, a user's model. The members of a list come as a list."""
+    if description["name"] == "members":
+        members = [built_model(each, system) for each in description["members"]]
+        return None if None in members else members
     if description["name"] == "custom":
         return None
     if description["name"] == "exact":
@@ -83,6 +89,13 @@ def _tensors_of(model: Model) -> dict[str, Tensor]:
 
 def with_tensors(model: Any, stored: dict[str, Tensor], path: Path) -> Any:
     """A copy of a module with the stored tensors, in their stored shapes. A function has none, and is only checked."""
+    if isinstance(model, list | tuple):
+        prefixes = (f"models.{index}.inner." for index in range(len(model)))
+        own = (
+            {name.removeprefix(prefix): each for name, each in stored.items() if name.startswith(prefix)}
+            for prefix in prefixes
+        )
+        return [with_tensors(member, tensors, path) for member, tensors in zip(model, own, strict=True)]
     if not isinstance(model, nn.Module):
         return model
     model = copy_of(model)

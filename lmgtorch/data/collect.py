@@ -82,6 +82,7 @@ def _run_episodes(
         )
     # A controller with memory or set-points needs its own record of the past.
     feedback = controller.start() if getattr(controller, "needs_feedback", False) else None  # type: ignore[union-attr]
+    rewards: list[Tensor] = []
     for time in range(length):
         if controller is not None:
             if feedback is None:
@@ -95,7 +96,9 @@ def _run_episodes(
             actions[:, time] = actions[:, time].clamp(actions[:, time - 1] - moves, actions[:, time - 1] + moves)
         if task.exogenous is not None:
             plant.drive(task, measured[:, time])
-        reached, ended, _, _ = plant.step(actions[:, time].clone(), running)
+        reached, ended, terminated, reward = plant.step(actions[:, time].clone(), running)
+        if reward is not None and terminated is not None:
+            rewards.append(torch.stack([reward, terminated.to(reward)]))
         x = plant.measure(reached)
         if not x[running].isfinite().all():
             raise InputError("the plant's state became non-finite under random actions; check its equations and ranges")
@@ -108,7 +111,8 @@ def _run_episodes(
         if not running.any():
             break
     inputs = torch.cat([actions, measured], dim=-1)
-    return Transitions(path[:, :-1][taken], inputs[taken], path[:, 1:][taken], taken.nonzero()[:, 0])
+    paid = torch.stack(rewards, dim=-1)[:, taken[:, : len(rewards)]] if rewards else ()
+    return Transitions(path[:, :-1][taken], inputs[taken], path[:, 1:][taken], taken.nonzero()[:, 0], *paid)
 
 
 def _narrowed(system: System, actions: Tensor, share: float) -> Tensor:

@@ -16,14 +16,17 @@ from lmgtorch import checks
 from lmgtorch.errors import FileError, InputError
 from lmgtorch.storage import write_atomically
 
-_TABLES = ("state", "action", "next_state")
+_COLUMNS = ("state", "action", "next_state", "episode", "reward", "terminated")
 FOLDS = 5
 _BLOCKS_PER_FOLD = 10
 _FEWEST_EPISODES, _ENOUGH_STARTS = 5, 100
 
 
 class Transitions:
-    """Rows of (state, action, next state), in the order of time, and optionally each row's episode number."""
+    """Rows of (state, action, next state), in the order of time, and optionally each row's episode number.
+
+    Those from an environment also have its `reward`, and whether the step `terminated` the episode.
+    """
 
     def __init__(
         self,
@@ -31,6 +34,8 @@ class Transitions:
         action: Tensor | ArrayLike,
         next_state: Tensor | ArrayLike,
         episode: Tensor | ArrayLike | None = None,
+        reward: Tensor | ArrayLike | None = None,
+        terminated: Tensor | ArrayLike | None = None,
     ) -> None:
         self.state = _table("state", state)
         self.action = _table("action", action)
@@ -44,12 +49,24 @@ class Transitions:
         if labels.shape != (len(self),) or not torch.equal(labels, labels.long().to(labels)):
             raise InputError(f"episode needs one whole number for each of the {len(self)} rows")
         self.episode = labels.long()
+        self.reward = None if reward is None else self._column("reward", reward)
+        self.terminated = None if terminated is None else self._column("terminated", terminated) != 0
+
+    def _column(self, name: str, values: Tensor | ArrayLike) -> Tensor:
+        if (column := checks.as_tensor(name, values)).shape != (len(self),):
+            raise InputError(f"{name} needs one number for each of the {len(self)} rows")
+        return _table(name, column[:, None])[:, 0]
+
+    @property
+    def columns(self) -> dict[str, Tensor]:
+        """The constructor's arguments."""
+        return {name: each for name in _COLUMNS if (each := getattr(self, name)) is not None}
 
     def __len__(self) -> int:
         return len(self.state)
 
     def __getitem__(self, rows: Tensor | slice) -> "Transitions":
-        return Transitions(self.state[rows], self.action[rows], self.next_state[rows], self.episode[rows])
+        return Transitions(**{name: each[rows] for name, each in self.columns.items()})
 
     @classmethod
     def join(cls, parts: Sequence["Transitions"]) -> "Transitions":
@@ -59,8 +76,9 @@ class Transitions:
             labels, numbers = part.episode.unique(return_inverse=True)
             episodes.append(first + numbers)
             first += len(labels)
-        state, action, next_state = (torch.cat([getattr(part, name) for part in parts]) for name in _TABLES)
-        return cls(state, action, next_state, torch.cat(episodes))
+        shared = [name for name in _COLUMNS if all(name in part.columns for part in parts)]
+        joined = {name: torch.cat([part.columns[name] for part in parts]) for name in shared}
+        return cls(**joined | {"episode": torch.cat(episodes)})
 
     @property
     def first_rows(self) -> Int[Tensor, " episodes"]:
@@ -85,7 +103,7 @@ class Transitions:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a NumPy .npz whose arrays are named as the constructor's arguments."""
         buffer = io.BytesIO()
-        np.savez(buffer, state=self.state, action=self.action, next_state=self.next_state, episode=self.episode)
+        np.savez(buffer, **self.columns)  # type: ignore[arg-type]
         write_atomically(Path(path).expanduser(), buffer.getvalue())
 
     @classmethod

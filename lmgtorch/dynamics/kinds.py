@@ -1,11 +1,12 @@
 """The only learned models without memory that a stored file can name."""
 
+from lmgtorch.dynamics.ensemble import Ensemble
 from lmgtorch.dynamics.learned import LearnedModel
 from lmgtorch.dynamics.linear import Linear
 from lmgtorch.dynamics.mlp import MLP
 from lmgtorch.dynamics.nrbf import NRBF
 
-LEARNED: dict[str, type[LearnedModel]] = {"linear": Linear, "nrbf": NRBF, "mlp": MLP}
+LEARNED: dict[str, type[LearnedModel]] = {"linear": Linear, "nrbf": NRBF, "mlp": MLP, "ensemble": Ensemble}
 
 
 def name_of(model: object) -> str | None:

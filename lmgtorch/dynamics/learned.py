@@ -1,5 +1,6 @@
 """What the learned models share: each predicts the change of state, and knows its own held-out error."""
 
+import copy
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
@@ -81,7 +82,7 @@ class LearnedModel(nn.Module, ABC):
         """As `fit`, but a network starts from the weights that it has. `held_out` marks rows that it has never seen."""
         used, held_out = learnable_part(self.system, data), held_out_rows(self.system, data, held_out)
         self.to("cpu", torch.float64)
-        self.data_starts, self.data_states = used.typical_starts(), used.state[:: len(used) // ROWS_AT_ONCE + 1].clone()
+        self.remember_states(used)
         self.held_out_rmse, steps = torch.empty(0, dtype=torch.float64), [0]
 
         def report(step: FitStep, after: int) -> None:
@@ -132,6 +133,15 @@ class LearnedModel(nn.Module, ABC):
     def arguments(self) -> dict[str, Any]:
         """What rebuilds the module, given the task."""
         return {}
+
+    def remember_states(self, data: Transitions) -> None:
+        self.data_starts, self.data_states = data.typical_starts(), data.state[:: len(data) // ROWS_AT_ONCE + 1].clone()
+
+    def with_ranges_of(self, task: System) -> Self:
+        """A copy to fit further, for a task that has the same axes."""
+        model = copy.deepcopy(self)
+        model.system = task.driven
+        return model
 
     def forget(self, seed: int) -> None:
         """Drop whatever `fit_further` would build on."""

@@ -15,10 +15,11 @@ from torch import Tensor, nn
 
 from lmgtorch import checks, hardware, seeds
 from lmgtorch.data.transitions import Transitions
-from lmgtorch.dynamics.descent import Descent
+from lmgtorch.dynamics.descent import Descent, Errors, Loss
 from lmgtorch.dynamics.learned import FitCallback, FitStep, LearnedModel, spread
 from lmgtorch.dynamics.regression import NO_PENALTY, Regression, with_constant
 from lmgtorch.errors import InputError
+from lmgtorch.networks.layers import layers
 from lmgtorch.task import System
 
 # A component that the linear part all but explains must not have its rounding errors magnified and learned.
@@ -43,7 +44,7 @@ class MLP(LearnedModel):
         if not isinstance(hidden, Sequence):
             raise InputError(f"hidden must list the width of each layer, such as [64, 64], not {hidden!r}")
         self.hidden = [checks.whole("a hidden layer's width", width, least=1) for width in hidden]
-        self.descent = Descent(steps, batch_size, learning_rate)
+        self.descent = Descent(checks.whole("steps", steps, least=1), batch_size, learning_rate)
         self._declare("linear", "output_scale")
         self.forget(0)
 
@@ -60,12 +61,17 @@ class MLP(LearnedModel):
         sizes = [len(state) + len(state.angles) + len(self.system.action), *self.hidden, len(state)]
         pairs = list(itertools.pairwise(sizes))
         # The weights with their gradients, moments and best copy, and SOAP's matrices on both sides of each layer.
-        hardware.require_memory(20 * sum((a + b) ** 2 for a, b in pairs), "this network", "use narrower hidden layers")
-        *inner, last = (nn.Linear(a, b, dtype=torch.float64) for a, b in pairs)
-        nn.init.zeros_(last.weight)
-        nn.init.zeros_(last.bias)
-        # A smooth activation, because Eq. 12 differentiates the model.
-        return nn.Sequential(*itertools.chain.from_iterable((layer, nn.SiLU()) for layer in inner), last)
+        hardware.require_memory(
+            20 * self._copies * sum((a + b) ** 2 for a, b in pairs), "this network", "use narrower hidden layers"
+        )
+        return self._layers(sizes)
+
+    def _layers(self, sizes: Sequence[int]) -> nn.Sequential:
+        return layers(sizes)
+
+    @property
+    def _copies(self) -> int:
+        return 1
 
     def _change(self, x: Tensor, u: Tensor) -> Tensor:
         inputs = self._inputs(x, u)
@@ -80,14 +86,31 @@ class MLP(LearnedModel):
         self.linear = regression.fit(change.new_full((len(self.input_mean) + 1,), NO_PENALTY)).weights
 
         inputs = self._inputs(data.state, data.action)
-        remainder = change - with_constant(inputs) @ self.linear
-        self.output_scale = remainder.abs().mean(0).maximum(_SMALLEST_REMAINDER * spread(change))
-        to_loss = (self.output_scale / spread(change)) ** 2
-        inputs, target = inputs.float(), (remainder / self.output_scale).float()  # which trains twice as fast
+        inputs, target = inputs.float(), self._remainder(change - with_constant(inputs) @ self.linear, change)
 
         def errors(rows: Tensor) -> Tensor:
             predicted: Tensor = self.network(inputs[rows])
             return predicted - target[rows]
+
+        return self._train(errors, target, spread(change), held_out, seed, callback)
+
+    def _remainder(self, remainder: Tensor, change: Tensor) -> Tensor:
+        """Sets the network's unit, and gives its target in float32, which trains twice as fast."""
+        self.output_scale = remainder.abs().flatten(0, -2).mean(0).maximum(_SMALLEST_REMAINDER * spread(change))
+        return (remainder / self.output_scale).float()
+
+    def _train(
+        self,
+        errors: Errors,
+        target: Tensor,
+        scale: Tensor,
+        held_out: Tensor,
+        seed: int,
+        callback: FitCallback,
+        loss: Loss | None = None,
+    ) -> Tensor:
+        """Returns the held-out RMSE. `scale` is that of the losses that are reported."""
+        to_loss = (self.output_scale / scale) ** 2
 
         def report(step: int, trained: Tensor, unseen: Tensor) -> None:
             callback(FitStep(step, float((trained * to_loss).mean()), float((unseen * to_loss).mean())))
@@ -98,7 +121,7 @@ class MLP(LearnedModel):
             descent = (
                 self.descent if is_fresh else dataclasses.replace(self.descent, steps=(self.descent.steps + 1) // 2)
             )
-            descent.train_layers(self.network.float().requires_grad_(), errors, held_out, report)
+            descent.train_layers(self.network.float().requires_grad_(), errors, held_out, report, loss)
         with torch.no_grad():
             with_network, without = errors(held_out).abs().double(), target[held_out].abs().double()
         self.network.double()

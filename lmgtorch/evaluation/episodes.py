@@ -34,10 +34,10 @@ class Episodes(NamedTuple):
     returns: Float[Tensor, " episodes"] | None
     trespassed: Bool[Tensor, " episodes"]
     succeeded: Bool[Tensor, " episodes"] | None
-    arrival_times: Float[Tensor, " episodes"]
+    arrival_times: Float[Tensor, " episodes"] | None
     """When each episode last entered the success region."""
     tail: Float[Tensor, "steps episodes state"] | None
-    """The last states, unless episodes end on arrival. One that ended sooner stays where it ended."""
+    """The last states, if there is a target to stay at. One that ended sooner stays where it ended."""
     trajectories: list[Trajectory]
     """The first few episodes."""
 
@@ -67,7 +67,7 @@ class _Batch:
     _steps_there: Tensor
 
     def __init__(self, task: Task, trial: Trial, starts: Tensor) -> None:
-        self._task, self._trial, self._success = task, trial, trial.success or task.goal
+        self._task, self._trial, self._success = task, trial, None if trial.termination else trial.success or task.goal
         self._x = task.state.wrap(starts)
         low, high, periodic = task.state.bounds(starts)
         self._centre, self._reach = (low + high) / 2, (_RUNAWAY * (high - low)).masked_fill(periodic, torch.inf)
@@ -88,8 +88,9 @@ class _Batch:
         count = self._trial.episodes
         # One that its plant ended where it succeeds stays there.
         needed = torch.where(self._landed, 1, max(self._trial.hold, 1))
-        succeeded = (self._steps_there >= needed) & ~self.trespassed & ~self._failed
-        arrival_times = (self._steps - self._steps_there + 1) * self._task.dt
+        by_ending = {"success": self._landed, "failure": ~self._failed, None: self._steps_there >= needed}
+        succeeded = by_ending[self._trial.termination] & ~self.trespassed & ~self._failed
+        arrival_times = (self._steps - self._steps_there + (self._trial.termination is None)) * self._task.dt
         tail, states = torch.stack(list(self._tail)), torch.stack(self._traced_states, dim=2)
         none_taken = states.new_zeros(*states.shape[:2], 0, len(self._task.action))
         actions = torch.stack(self._traced_actions, dim=2) if self._traced_actions else none_taken
@@ -102,9 +103,9 @@ class _Batch:
                 self.effort[rows],
                 None if self.returns is None else self.returns[rows],
                 self.trespassed[rows],
-                None if self._success is None else succeeded[rows],
-                arrival_times[rows],
-                None if self._ends_on_arrival else tail[:, rows],
+                None if self._success is None and self._trial.termination is None else succeeded[rows],
+                None if self._trial.termination == "failure" else arrival_times[rows],
+                None if self._ends_on_arrival or self._trial.termination or self._task.is_episodic else tail[:, rows],
                 [Trajectory(x[: steps + 1].clone(), u[:steps].clone()) for x, u, steps in traced],
             )
 
@@ -125,8 +126,8 @@ class _Batch:
             readings[:, task.sensing.measured] if task.sensing.rates else readings, running | self._rewarded
         )
         cost = task.cost_anywhere(x.index_select(0, rows))
-        if task.action_cost is not None:
-            cost = cost + task.step_action_cost(u.index_select(0, rows))
+        if task.has_action_cost:
+            cost = cost + task.step_action_cost(x.index_select(0, rows), u.index_select(0, rows))
         cost, effort = torch.zeros_like(self.cost).index_copy_(0, rows, cost), u.square().sum(-1) * task.dt
         self._traced_actions.append(self._traced(u))
 
@@ -141,6 +142,9 @@ class _Batch:
             is_wanted = ending.has_bonus | (ending.loses_nothing & ~self._must_stay & self._ends_on_arrival)
             is_there = self._is_there(task.state.wrap(reached[stopped])) & is_wanted[stopped]
             landed[stopped] = (task.in_goal(reached[stopped]) & ~ending.has_penalty[stopped]) | is_there
+            if self._trial.termination:
+                is_good = ~ending.has_penalty if self._trial.termination == "success" else ending.has_bonus
+                landed[stopped] = is_good[stopped]
             lost[stopped] = ~landed[stopped]
             self._failed |= self._rewarded & terminated & ~ending.loses_nothing
         # An episode that runs away or crashes pays for the steps that it misses, or failing sooner would look cheaper.

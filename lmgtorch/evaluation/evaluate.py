@@ -42,11 +42,13 @@ class Outcome:
     """For each axis that the cost depends on, the distance from the cheapest state at the end of an episode."""
     trajectories: list[Trajectory] = field(repr=False, compare=False)
     """The first few episodes."""
+    is_timed: bool = field(default=False, repr=False)
+    """Whether its trial asks to arrive somewhere."""
 
     @property
     def scores(self) -> Scores:
         """The metrics that apply. Every outcome of one evaluation has the same ones."""
-        applying = [name for name in _METRICS if getattr(self, "success_rate" if name == "arrival_time" else name)]
+        applying = [name for name in _METRICS if (self.is_timed if name == "arrival_time" else getattr(self, name))]
         errors = {f"steady_state_error/{axis}": error for axis, error in self.steady_state_error.items()}
         return Scores(self.parameters, {name: getattr(self, name) for name in applying} | errors, self.episodes)
 
@@ -112,10 +114,13 @@ def _outcome(task: Task, changes: dict[str, float], episodes: Episodes) -> Outco
         episodes=len(episodes.cost),
         episode_return=None if episodes.returns is None else mean_of(episodes.returns),
         success_rate=None if succeeded is None else rate_of(succeeded),
-        arrival_time=None if succeeded is None else mean_of(episodes.arrival_times[succeeded]),
+        arrival_time=None
+        if succeeded is None or episodes.arrival_times is None
+        else mean_of(episodes.arrival_times[succeeded]),
         forbidden_rate=None if task.forbidden is None else rate_of(episodes.trespassed),
         cost=mean_of(episodes.cost),
         control_effort=mean_of(episodes.effort),
         steady_state_error={axis: mean_of(error) for axis, error in errors.items()},
         trajectories=episodes.trajectories,
+        is_timed=succeeded is not None and episodes.arrival_times is not None,
     )

@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import Literal, Self
 
 import torch
 from jaxtyping import Float
@@ -28,6 +28,8 @@ class Trial:
             last step. Entering a forbidden state always fails it.
     within: True for the states that an episode must keep to, or it fails. The solver is not told of it.
     start: For each state axis, a value or a `[low, high]` to draw from. The default is the plant's own starts.
+    termination: In place of `success`, what it means when an environment ends an episode itself. With "failure", one
+        succeeds unless it is ended at a loss. With "success", it must be ended, and without a penalty.
     seed: Fixes the starts and the noise, whatever seed the evaluation is given.
     """
 
@@ -37,6 +39,7 @@ class Trial:
     hold: int = 0
     within: Function | None = None
     start: Mapping[str, float | Sequence[float]] | None = None
+    termination: Literal["success", "failure"] | None = None
     seed: int | None = None
 
     def __post_init__(self) -> None:
@@ -47,6 +50,8 @@ class Trial:
         self.hold = checks.whole("hold", self.hold, least=0)
         if self.hold > self.steps:
             raise InputError(f"a trial of {self.steps} steps cannot hold for {self.hold}")
+        if self.termination not in (None, "success", "failure") or (self.termination and (self.success or self.hold)):
+            raise InputError("a trial's termination is success or failure, and takes the place of its success and hold")
         if self.seed is not None:
             self.seed = checks.whole("the trial's seed", self.seed, least=0)
         hardware.require_memory(

@@ -14,7 +14,7 @@ from lmgtorch.dynamics.learned import spread
 from lmgtorch.export.table import LARGEST_CODE, Table, scaled
 from lmgtorch.networks.features import Features
 from lmgtorch.networks.perceptron import Perceptron
-from lmgtorch.networks.soap import regress
+from lmgtorch.networks.soap import regress, robust_loss
 from lmgtorch.policies.local_law import LocalLaw
 from lmgtorch.policies.network import NetworkPolicy
 from lmgtorch.space import Angle, Range, Space
@@ -88,10 +88,10 @@ class NetworkRates:
         scale, sizes = spread(truth), [self.features.count, _WIDTH, _WIDTH, truth.shape[1]]
         self.network = Perceptron.untrained(sizes, 0 * scale, generator).requires_grad_()
 
-        def errors(rows: Tensor) -> Tensor:
-            return self.network.forward(features[rows]) - truth[rows] / scale
+        def loss(rows: Tensor) -> Tensor:
+            return robust_loss(self.network.forward(features[rows]) - truth[rows] / scale)
 
-        list(regress(self.network.layers, errors, torch.arange(_SAMPLES), _FIT_STEPS, _BATCH, _FIT_RATE, generator))
+        list(regress(self.network.layers, loss, torch.arange(_SAMPLES), _FIT_STEPS, _BATCH, _FIT_RATE, generator))
         matrix, bias = self.network.requires_grad_(False).layers[-1]
         matrix *= scale[:, None]
         bias *= scale

@@ -63,6 +63,23 @@ class Features(nn.Module, Part):
             )
         return torch.cat(parts, dim=-1)
 
+    def in_terms_of(self, older: "Features", like: Tensor) -> tuple[Tensor, Tensor]:
+        """The matrix and the shift that give the older features from these, so that a network can outlive its ranges.
+
+        The inputs of the local law are taken as they are.
+        """
+        ranges, angles = self.block_sizes[:2]
+        moved = (self.centre - older.centre.to(self.centre)).to(like)
+        ours, theirs = (each.projection.to(like)[:, : ranges + angles] for each in (self, older))
+        matrix, shift, turns = torch.eye(self.count).to(like), like.new_zeros(self.count), (moved @ theirs)[ranges:]
+        matrix[:ranges, :ranges], shift[:ranges] = (
+            (theirs.sum(0) / ours.sum(0))[:ranges].diag(),
+            (moved @ theirs)[:ranges],
+        )
+        cosines, sines, rows = turns.cos().diag(), turns.sin().diag(), slice(ranges, ranges + 2 * angles)
+        matrix[rows, rows] = torch.cat([torch.cat([cosines, sines], 1), torch.cat([-sines, cosines], 1)])
+        return matrix, shift
+
     def arguments(self) -> dict[str, Any]:
         *_, gain, factor = self.projection.split(self.block_sizes, dim=1)
         return {"space": self.space, "centre": self.centre, "gain": gain.T.clone(), "factor": factor.clone()}

@@ -14,7 +14,7 @@ _MOMENTUM, _SQUARES, _COVARIANCE = 0.9, 0.99, 0.97
 _STEPS_A_BASIS, WARM_UP = 20, 10
 
 Layers = Sequence[tuple[Tensor, Tensor]]
-"""Each layer's matrix and bias."""
+"""Each layer's matrix and bias. With a leading axis, they are those of independent copies."""
 
 
 class Soap:
@@ -33,55 +33,59 @@ class Soap:
         unbiased = rate * min(steps / self._warm_up_steps, 1) * (1 - _SQUARES**steps) ** 0.5 / (1 - _MOMENTUM**steps)
         with torch.no_grad():
             for layer, of_matrix, of_bias in zip(self._layers, gradients[::2], gradients[1::2], strict=True):
-                gradient = torch.cat([of_matrix, of_bias[:, None]], dim=1).nan_to_num_(0, 0, 0)
+                gradient = torch.cat([of_matrix, of_bias[..., None]], dim=-1).nan_to_num_(0, 0, 0)
                 layer.step(gradient, unbiased, renews_basis=steps % _STEPS_A_BASIS == 1)
+
+
+def robust_loss(errors: Float[Tensor, "rows output"]) -> Tensor:
+    """Quadratic for a typical error, which averages noise well, and linear for a large one.
+
+    A few hard rows then do not use up the network.
+    """
+    squares = errors.square().sum(-1)
+    return (squares + squares.detach().median() + 1e-20).sqrt().mean()
 
 
 def regress(
     layers: Layers,
-    errors: Callable[[Tensor], Float[Tensor, "rows output"]],
+    loss: Callable[[Tensor], Tensor],
     rows: Tensor,
     steps: int,
     batch_size: int,
     rate: float,
     generator: torch.Generator | None = None,
 ) -> Iterator[int]:
-    """Lower the errors at random batches of these row numbers, and yield the count of steps after each.
-
-    The loss is quadratic for a typical error, which averages noise well. It is linear for a large one, so that a few
-    hard rows do not use up the network.
-    """
+    """Lower the loss at random batches of these row numbers, and yield the count of steps after each."""
     optimiser = Soap(layers)
     for step in range(steps):
         with torch.enable_grad():
-            squares = errors(rows[torch.randint(len(rows), (batch_size,), generator=generator)]).square().sum(-1)
-            loss = (squares + squares.detach().median() + 1e-20).sqrt().mean()
-            optimiser.descend(loss, rate * (1 - step / steps))
+            batch = rows[torch.randint(len(rows), (batch_size,), generator=generator)]
+            optimiser.descend(loss(batch), rate * (1 - step / steps))
         yield step + 1
 
 
 class _Layer:
     def __init__(self, matrix: Tensor, bias: Tensor) -> None:
         self._matrix, self._bias = matrix, bias
-        shape = len(matrix), matrix.shape[1] + 1
-        self._momentum, self._squares = matrix.new_zeros(shape), matrix.new_zeros(shape)
-        self._covariances = [matrix.new_zeros(size, size) for size in shape]
-        self._bases = [torch.eye(size).to(matrix) for size in shape]
+        *copies, outputs, inputs = matrix.shape
+        self._momentum, self._squares = matrix.new_zeros(2, *copies, outputs, inputs + 1)
+        self._covariances = [matrix.new_zeros(*copies, size, size) for size in (outputs, inputs + 1)]
+        self._bases = [torch.eye(each.shape[-1]).to(matrix) for each in self._covariances]
 
     @property
     def state(self) -> list[Tensor]:
         return [self._momentum, self._squares, *self._covariances, *self._bases]
 
     def step(self, gradient: Tensor, rate: float, *, renews_basis: bool) -> None:
-        for covariance, side in zip(self._covariances, (gradient, gradient.T), strict=True):
-            covariance.addmm_(side, side.T, beta=_COVARIANCE)
+        for covariance, side in zip(self._covariances, (gradient, gradient.mT), strict=True):
+            (covariance.addmm_ if side.ndim == 2 else covariance.baddbmm_)(side, side.mT, beta=_COVARIANCE)
         if renews_basis:  # the eigenvectors come in order of size, so each mean square stays with its like
             self._bases = [
                 torch.linalg.eigh(each.double()).eigenvectors.to(each).contiguous() for each in self._covariances
             ]
         left, right = self._bases
         self._momentum.lerp_(gradient, 1 - _MOMENTUM)
-        self._squares.lerp_((left.T @ gradient @ right).square_(), 1 - _SQUARES)
-        change = left @ ((left.T @ self._momentum @ right) / self._squares.sqrt().add_(1e-12)) @ right.T
-        self._matrix.sub_(change[:, :-1], alpha=rate)
-        self._bias.sub_(change[:, -1], alpha=rate)
+        self._squares.lerp_((left.mT @ gradient @ right).square_(), 1 - _SQUARES)
+        change = left @ ((left.mT @ self._momentum @ right) / self._squares.sqrt().add_(1e-12)) @ right.mT
+        self._matrix.sub_(change[..., :-1], alpha=rate)
+        self._bias.sub_(change[..., -1], alpha=rate)

@@ -10,15 +10,25 @@ from lmgtorch.config import build
 from lmgtorch.config.settings import Settings, code_named_in
 from lmgtorch.control.controller import Controller
 from lmgtorch.data.transitions import Transitions
-from lmgtorch.dynamics.kinds import name_of
+from lmgtorch.environments.objective import Objective
+from lmgtorch.environments.study import is_open
 from lmgtorch.errors import FileError, InputError
 from lmgtorch.evaluation.evaluate import Outcome, evaluate
+from lmgtorch.evaluation.members import evaluate_on_members
 from lmgtorch.evaluation.robustness import robustness
 from lmgtorch.evaluation.scores import Scores
 from lmgtorch.evaluation.trial import Trial
 from lmgtorch.pipeline.exports import Exports
 from lmgtorch.pipeline.request import Request
-from lmgtorch.pipeline.results import Ending, publish, tell_baseline, tell_robustness, try_on_plant
+from lmgtorch.pipeline.results import (
+    Ending,
+    publish,
+    starts_of,
+    tell_baseline,
+    tell_members,
+    tell_robustness,
+    try_on_plant,
+)
 from lmgtorch.plants.variations import label_of
 from lmgtorch.report import maps
 from lmgtorch.report.board import Board
@@ -26,9 +36,10 @@ from lmgtorch.report.findings import Findings
 from lmgtorch.report.gallery import Tile
 from lmgtorch.report.progress import Progress
 from lmgtorch.report.tables import controller_facts
-from lmgtorch.runs.folder import DATA, SURROGATE
-from lmgtorch.runs.stored import load
+from lmgtorch.runs.folder import DATA, OBJECTIVE, SURROGATE
+from lmgtorch.runs.stored import load, task_of
 from lmgtorch.runs.surrogate_file import read_surrogate
+from lmgtorch.space import Space
 
 _SURVEY_EPISODES = 100
 _LONGEST_DRAWN_EPISODE = 2000
@@ -39,9 +50,15 @@ class ContinuousRun:
         trained, uses_own_code = record["config"], _allow_own_code(run, record, asked.trust, own_folders)
         seed = trained.get("seed", 0)
         try:
-            setup = build.setup(trained.get("task"))
-            model = build.model(trained.get("model"), setup, seed)[0] if uses_own_code else None
-            model = None if name_of(model) else model  # the run may have chosen another built-in kind
+            task, objective = task_of(record), None
+            if is_open(task):
+                objective = Objective.load(run / OBJECTIVE, Space.from_description(task.get("state")))
+            setup = build.setup(task, objective)
+            model = (
+                build.model(trained.get("model"), setup, seed, untrained=True)
+                if uses_own_code and build.has_own_code(trained.get("model"))
+                else None
+            )
         except InputError as error:
             raise FileError(f"cannot rebuild the task in {run / 'run.json'}: {error}") from error
         self._exports = Exports(asked.export, asked.table_resolution, setup.task)
@@ -72,7 +89,7 @@ class ContinuousRun:
         self._exports.write(controller, setup, self._seed, folder, findings, progress)
         with closing(Board(folder)) as board, progress.stage("report", "Writing the report"):
             title, shown = f"Evaluation on {setup.name}", {**self._trained, "evaluation": settings}
-            return publish(folder, board, setup, controller, data, outcomes, findings, title, shown)
+            return publish(folder, board, setup, controller, data, outcomes, findings, title, shown, self._seed)
 
     def scores(self) -> list[Scores]:
         return [outcome.scores for outcome in self._try(self._setup.trial, self._vary)]
@@ -99,11 +116,14 @@ class ContinuousRun:
                 callback=lambda outcome: show(label_of(outcome.parameters)),
             )
         tell_robustness(tolerances, findings)
+        if (starts := starts_of(setup, self._seed)) is not None:
+            trial = setup.trial.with_at_most(self._asked.episodes or _SURVEY_EPISODES)
+            tell_members(evaluate_on_members(self._controller, setup.task, trial, starts, seed=self._seed), findings)
 
 
 def _allow_own_code(run: Path, record: dict[str, Any], trust: bool, own_folders: Sequence[str]) -> bool:
     """Whether the run names any code of its user's. If so, it must be trusted, and its folders become importable."""
-    named = sorted(set(code_named_in(record["config"])))
+    named = sorted(set(code_named_in([record["config"], task_of(record)])))
     if named and not trust:
         raise InputError(f"the run in {run} imports {', '.join(named)}; if you trust that code, pass trust=true")
     if named:

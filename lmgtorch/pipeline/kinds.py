@@ -15,6 +15,7 @@ from lmgtorch.pipeline.results import Ending
 from lmgtorch.report.progress import Progress
 from lmgtorch.runs.stored import finished_record
 from lmgtorch.runs.sweep import is_sweep
+from lmgtorch.storage import flattened
 
 _CONTINUOUS_ONLY = (
     "model",
@@ -29,15 +30,30 @@ _CONTINUOUS_ONLY = (
     "auto.refits",
     "auto.episodes",
 )
+_COLLECTING = ("data.steps", "data.rounds", "data.episode_steps", "data.action_share")
 
 
 def applicable(settings: Settings, overridden: Sequence[str], *, in_sweep: bool) -> Settings:
     """The settings that apply. The others have defaults too, so only the overridden keys tell what was asked for."""
     unused: tuple[str, ...]
+    given = dict(flattened(settings))
     if _is_tabular(settings):
         unused, reason = _CONTINUOUS_ONLY, "to a tabular task"
-    elif isinstance(data := settings.get("data"), Mapping) and data.get("path") is not None:
-        unused, reason = ("data.steps", "data.rounds", "data.episode_steps", "data.action_share"), "with data.path"
+    elif "model.from_run" in given:
+        unused, reason = (
+            (
+                *_COLLECTING,
+                "data.held_out",
+                *(
+                    key
+                    for key in given
+                    if key.startswith("model.") and key != "model.from_run" and "model._target_" not in given
+                ),
+            ),
+            "with model.from_run",
+        )
+    elif source := next((key for key in ("data.path", "data.from_run") if key in given), None):
+        unused, reason = _COLLECTING, f"with {source}"
     else:
         unused, reason = ("data.held_out",), "without data.path"
     for key in overridden:

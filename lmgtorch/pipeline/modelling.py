@@ -1,33 +1,36 @@
-"""A run's model: fitted to steps from the plant or to a log, or given by equations."""
+"""A run's model: fitted to steps from the plant or to a log, taken from an earlier run, or given by equations."""
 
-import math
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+from torch import Tensor, nn
 
 from lmgtorch import checks
 from lmgtorch.config import build
 from lmgtorch.config.settings import TARGET, Settings, call
 from lmgtorch.control.controller import Controller
 from lmgtorch.data.transitions import Transitions
-from lmgtorch.dynamics import NRBF, FitStep
-from lmgtorch.dynamics.fitting import Fitted, can_learn
-from lmgtorch.dynamics.frozen import Model
+from lmgtorch.dynamics import NRBF
+from lmgtorch.dynamics.fitting import Fitted, needs_data
+from lmgtorch.dynamics.frozen import Models
 from lmgtorch.dynamics.kinds import name_of
-from lmgtorch.dynamics.processes import LinearProcess
+from lmgtorch.environments.study import Inferred, Study, is_open
 from lmgtorch.errors import InputError
 from lmgtorch.identification.choice import Identified, identify, label_of
-from lmgtorch.identification.description import figures
 from lmgtorch.logs.layout import Layout
 from lmgtorch.logs.log import HELD_OUT
 from lmgtorch.logs.read import Paths
 from lmgtorch.pipeline.logged import Logged
-from lmgtorch.report import curves
+from lmgtorch.pipeline.model_findings import FitLog, LearningCurve, tell_fit, tell_identified, tell_inferred
+from lmgtorch.pipeline.reuse import EarlierRun
+from lmgtorch.plants import Simulator
 from lmgtorch.report.board import Board
 from lmgtorch.report.findings import Findings
 from lmgtorch.report.progress import Progress
-from lmgtorch.report.tables import by_name
 from lmgtorch.solvers import Solver
-from lmgtorch.tuning.rounds import learn
+from lmgtorch.task import Task
+from lmgtorch.tuning.rounds import KnownTask, Learned, Recorded, Subject, run_rounds
 
 
 @dataclass
@@ -38,137 +41,191 @@ class _DataSettings:
     action_share: float = 1.0
     path: Paths | None = None
     held_out: float = HELD_OUT
+    from_run: str | None = None
 
     def __post_init__(self) -> None:
         self.steps = checks.whole("data.steps", self.steps, least=1)
         self.rounds = checks.whole("data.rounds", self.rounds, least=1)
 
 
-class Modelled(NamedTuple):
-    model: Model
-    data: Transitions | None
-    logged: Logged | None
-    explorer: Controller | None = None
+class Exploring(NamedTuple):
+    """How the rounds of learning solve."""
 
-    @property
-    def noise(self) -> dict[str, float] | None:
-        return None if self.logged is None else self.logged.noise
+    solver: Solver
+    alpha: float
+    temperature: float | None
+
+
+class Modelled(NamedTuple):
+    model: Models
+    data: Transitions | None
+    logged: Logged | None = None
+    explorer: Controller | None = None
+    starts: Tensor | None = None
+    """An environment's, drawn apart from those of the trial."""
+    noise: Mapping[str, float] | None = None
 
 
 class Modelling:
-    def __init__(self, model: Settings, data: Settings, setup: build.Setup, seed: int, *, memory: bool) -> None:
-        self._memory = memory
-        self.unfitted, self.descent = build.model(model, setup, seed)
-        self.name = str(model.get("name") or model[TARGET])
-        self._data, self._setup, self._seed = call("data", _DataSettings, data), setup, seed
-        if self._data.path is None:
-            setup.required_plant()
-        elif not can_learn(self.unfitted):
-            raise InputError(f"data.path does not apply to the model {self.name}, which has nothing to learn")
+    """Args:
+    check: Called with each setup as soon as it is known, so that a mistake in the settings costs little time.
+    """
 
-    def run(
+    setup: build.Setup
+    unfitted: Models
+
+    def __init__(
         self,
-        alpha: float,
-        temperature: float | None,
-        solver: Solver,
-        findings: Findings,
-        board: Board,
-        progress: Progress,
-    ) -> Modelled:
-        task, settings, model = self._setup.task, self._data, self.unfitted
-        if not can_learn(model):
+        task: Settings,
+        model: Settings,
+        data: Settings,
+        seed: int,
+        check: Callable[["Modelling"], None],
+        *,
+        memory: bool,
+    ) -> None:
+        self._task, self._model, self._seed, self._memory, self._check = task, model, seed, memory, check
+        self._data, self.curve = call("data", _DataSettings, data), LearningCurve(seed)
+        self.descent = build.descent(model)
+        self.inferred: Inferred | None = None
+        self._study: Study | None = None
+        self._reuses_model = isinstance(model, Mapping) and model.get("from_run") is not None
+        self.earlier = self._earlier_run()
+        if not is_open(task):
+            self._set_up(None)
+        elif self.earlier is not None:
+            self._set_up(self.earlier.inferred(task))
+        elif self._data.path is not None:
+            raise InputError("a task is inferred from its environment, and not from data.path; write the task out")
+        else:
+            self._study = Study(task, self._set_up, self._data.episode_steps, self._data.action_share, seed)
+        if self.earlier is not None:
+            self.earlier.require_task(self.setup.task, task if self.inferred is None else self.inferred.settings)
+            self._data.path = None if self._reuses_model else self.earlier.log
+
+    @property
+    def name(self) -> str:
+        return str(self._model.get("name") or self._model[TARGET])
+
+    @property
+    def own_model(self) -> Models | None:
+        """The model before it is fitted, if it holds code of the user's."""
+        return self.unfitted if build.has_own_code(self._model) else None
+
+    def _earlier_run(self) -> EarlierRun | None:
+        given = {
+            "model.from_run": self._reuses_model,
+            "data.from_run": self._data.from_run,
+            "data.path": self._data.path,
+        }
+        if len(named := [key for key, value in given.items() if value]) > 1:
+            raise InputError(f"{named[0]} and {named[1]} each say where the data come from; give only one")
+        if self._reuses_model:
+            return EarlierRun("model.from_run", self._model["from_run"])
+        return None if self._data.from_run is None else EarlierRun("data.from_run", self._data.from_run)
+
+    def _set_up(self, inferred: Inferred | None) -> tuple[Task, nn.Module]:
+        self.inferred = inferred
+        self.setup = build.setup(self._task) if inferred is None else build.setup(inferred.settings, inferred.objective)
+        self.unfitted = build.model(self._model, self.setup, self._seed)
+        source = "data.path" if self._data.path else "data.from_run" if self._data.from_run else None
+        if not needs_data(self.unfitted) and (source or self._study):
+            subject = source or "a task that is inferred"
+            raise InputError(f"{subject} does not apply to the model {self.name}, which has nothing to learn")
+        if source is None and not self._reuses_model:
+            self.setup.required_plant()
+        self._check(self)
+        return self.setup.task, self.unfitted  # type: ignore[return-value]
+
+    def run(self, exploring: Exploring, findings: Findings, board: Board, progress: Progress) -> Modelled:
+        if self._reuses_model:
+            modelled = self._reused(findings)
+        elif self._study is None and not needs_data(self.unfitted):
             findings.facts["model"] = f"{self.name}, given by equations"
             findings.metrics["model"] = {"name": self.name, "steps": 0, "held_out_rmse": None}
-            return Modelled(model, None, None)
-        identified: Identified | None
-        logged, explorer, source = None, None, f"Collecting {settings.steps:,} steps and fitting"
-        if settings.path is not None:
-            with progress.stage("read", "Reading the log"):
-                layout = call("task.log", Layout, self._setup.log, task=task)
-                logged, source = Logged(settings.path, layout, settings.held_out, findings), "Fitting"
+            modelled = Modelled(self.unfitted, None)
+        elif self._data.path is not None:
+            modelled = self._from_log(self._data.path, findings, board, progress)
+        else:
+            modelled = self._from_plant(exploring, findings, board, progress)
+        if self.inferred is not None:
+            tell_inferred(self.inferred, self._model, self._data.steps, self._data.rounds, findings)
+        return modelled
 
-        fits: dict[int, list[FitStep]] = {}
+    def _reused(self, findings: Findings) -> Modelled:
+        assert self.earlier is not None
+        earlier, model = self.earlier, self.earlier.model(self.own_model, self.setup.task)
+        findings.metrics["model"] = known = {**earlier.metrics["model"], "from_run": str(earlier.folder)}
+        findings.facts["model"] = f"{known['name']} from {known['steps']:,} steps, taken from {earlier.folder}"
+        return Modelled(model, earlier.data(), noise=earlier.metrics.get("log", {}).get("sensor_noise"))
+
+    def _from_log(self, path: Paths, findings: Findings, board: Board, progress: Progress) -> Modelled:
+        task, model, chooses = self.setup.task, self.unfitted, self.name == "auto"
+        with progress.stage("read", "Reading the log"):
+            logged = Logged(path, call("task.log", Layout, self.setup.log, task=task), self._data.held_out, findings)
+        with progress.stage("learn", f"Fitting {'a model' if chooses else self.name}") as show:
+            fits = FitLog(board, show, by_round=False)
+            identified = identify(
+                task,
+                logged.log,
+                None if chooses else model,  # type: ignore[arg-type]
+                memory=self._memory,
+                held_out=self._data.held_out,
+                descent=self.descent,
+                seed=self._seed,
+                callback=fits.of_candidate,
+                nrbf=model if chooses and isinstance(model, NRBF) else None,
+            )
+        logged.take(identified, task)
+        fitted = identified.chosen.fitted or Fitted(identified.model, identified.one_step_error, len(logged.data))
+        self._tell(fitted, logged.data, "", identified, findings, board)
+        if len(identified.tried) == 1:
+            fits.show(findings)
+        return Modelled(fitted.model, logged.data, logged, noise=logged.noise)
+
+    def _from_plant(self, exploring: Exploring, findings: Findings, board: Board, progress: Progress) -> Modelled:
+        subject, steps, rounds = self._subject()
+        source = "Fitting" if self.earlier else f"Collecting {steps:,} steps and fitting"
         with progress.stage("learn", f"{source} {'a model' if self.name == 'auto' else self.name}") as show:
+            fits = FitLog(board, show, by_round=rounds > 1)
+            learned = run_rounds(
+                subject,
+                steps,
+                rounds,
+                *exploring,
+                memory=self._memory and self._study is None and not isinstance(self.setup.plant, Simulator),
+                descent=self.descent,
+                seed=self._seed,
+                callback=fits.of_round,
+                on_controller=lambda steps, controller: self.curve.measure(steps, controller, self.setup, board),
+            )
+        self._tell(learned.fitted, learned.data, self._origin(learned, rounds), learned.identified, findings, board)
+        fits.show(findings)
+        starts = None if self._study is None else self._study.starts
+        return Modelled(learned.model, learned.data, explorer=learned.explorer, starts=starts)
 
-            def record(round_number: int, step: FitStep) -> None:
-                fits.setdefault(round_number, []).append(step)
-                earlier = sum(steps[-1].step + 1 for number, steps in fits.items() if number < round_number)
-                board.fit_step(step._replace(step=earlier + step.step))
-                show(f"round {round_number}, step {step.step}, held-out loss {step.held_out_loss:.4g}")
+    def _subject(self) -> tuple[Subject, int, int]:
+        settings = self._data
+        if self._study is not None:
+            return self._study, settings.steps, settings.rounds
+        given: tuple[Task, Any] = self.setup.task, self.unfitted
+        if self.earlier is None:
+            subject = KnownTask(*given, self.setup.required_plant(), settings.episode_steps, settings.action_share)
+            return subject, settings.steps, settings.rounds
+        if (data := self.earlier.data()) is None:
+            raise InputError(f"the run in {self.earlier.folder} has no data, since its model was given by equations")
+        return Recorded(*given, data), len(data), 1
 
-            if logged is not None:
-                chooses = self.name == "auto"
-                identified = identify(
-                    task,
-                    logged.log,
-                    None if chooses else model,
-                    memory=self._memory,
-                    held_out=settings.held_out,
-                    descent=self.descent,
-                    seed=self._seed,
-                    callback=lambda step: record(len(fits) + (not fits or step.step < fits[len(fits)][-1].step), step),
-                    nrbf=model if chooses and isinstance(model, NRBF) else None,
-                )
-                logged.take(identified, task)
-                data, rounds = logged.data, ""
-                fitted = identified.chosen.fitted or Fitted(identified.model, identified.one_step_error, len(data))
-            else:
-                learned = learn(
-                    task,
-                    self._setup.required_plant(),
-                    model,
-                    settings.steps,
-                    rounds=settings.rounds,
-                    alpha=alpha,
-                    temperature=temperature,
-                    solver=solver,
-                    episode_steps=settings.episode_steps,
-                    action_share=settings.action_share,
-                    memory=self._memory,
-                    descent=self.descent,
-                    seed=self._seed,
-                    callback=record,
-                )
-                data, fitted = learned.data, Fitted(learned.model, learned.held_out_error, learned.rows_used)
-                explorer, identified = learned.explorer, learned.identified
-                rounds = f" in {learned.rounds} rounds ({learned.random_rounds} random)" * (settings.rounds > 1)
-                rounds += ", after which the plant agreed with it" * (learned.rounds < settings.rounds)
+    def _origin(self, learned: Learned, rounds: int) -> str:
+        if self.earlier is not None:
+            return f" of {self.earlier.folder}"
+        early = ", after which the plant agreed with it" * (learned.rounds < rounds)
+        return f" in {learned.rounds} rounds ({learned.random_rounds} random){early}" * (rounds > 1)
 
-        board.by_axis("model/held_out_rmse", fitted.held_out_error)
-        dropped = len(data) - fitted.rows_used
-        left_out = f", {dropped:,} left out as outliers or out of range" if dropped else ""
-        errors = by_name(fitted.held_out_error)
-        name = self.name if name_of(model) is None else label_of(fitted.model)
-        findings.facts["model"] = f"{name} from {len(data):,} steps{rounds}{left_out}; held-out one-step RMSE: {errors}"
-        findings.metrics["model"] = {
-            "name": name.split()[0],
-            "steps": len(data),
-            "held_out_rmse": fitted.held_out_error,
-        }
-        if identified is not None:
-            _tell(identified, findings)
-        if fits and findings.draws and (logged is None or len(identified.tried if identified else ()) == 1):
-            findings.show("Training", curves.model_loss(fits[max(fits)]))
-        return Modelled(fitted.model, data, logged, explorer)
-
-
-def _tell(identified: Identified, findings: Findings) -> None:
-    system, model = identified.candidates.system, identified.model
-    if len(identified.errors) > 1:
-        errors = ", ".join(f"{name} {error:.1%}" for name, error in identified.errors.items())
-        findings.facts["models tried"] = (
-            f"held-out error over {identified.candidates.horizon} steps, against assuming no change: {errors}"
-        )
-    findings.facts["dynamics"] = identified.description
-    effects = [each.described(system) for each in identified.effects]
-    findings.facts["effect"] = "; ".join(
-        f"a unit step of {each['action']} moves {each['reading']} by {each['response']:.3g} "
-        f"after {each['seconds']:g} s, with a 95% interval of [{each['low']:.3g}, {each['high']:.3g}]"
-        if "response" in each
-        else f"that of {each['action']} on {each['reading']} is shown, but has no single size: "
-        "it depends on the state, or the action was too smooth"
-        for each in effects
-    )
-    errors_by_model = {name: error if math.isfinite(error) else None for name, error in identified.errors.items()}
-    found = figures(model) if isinstance(model, LinearProcess) else {}
-    findings.metrics["identification"] = {"errors": errors_by_model, "effects": effects, **found}
+    def _tell(
+        self, fitted: Fitted, data: Transitions, origin: str, found: Identified | None, findings: Findings, board: Board
+    ) -> None:
+        name = self.name if name_of(self.unfitted) is None else label_of(fitted.model)
+        tell_fit(name, self.unfitted, self.descent, fitted, len(data), origin, findings, board)
+        if found is not None:
+            tell_identified(found, findings)

@@ -6,19 +6,16 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from torch import Tensor
-
 from lmgtorch import alpha_search, checks, hardware
 from lmgtorch.config import build
 from lmgtorch.config.settings import Settings, call
 from lmgtorch.control.controller import Controller
-from lmgtorch.dynamics.kinds import name_of
+from lmgtorch.environments.study import Inferred
 from lmgtorch.errors import InputError
 from lmgtorch.pipeline.alpha import AlphaSettings, reporting_each_alpha, tell_choice
 from lmgtorch.pipeline.exports import Exports
-from lmgtorch.pipeline.modelling import Modelled, Modelling
-from lmgtorch.pipeline.results import Ending, publish, tell_baseline, tell_responses, try_on_plant
-from lmgtorch.plants.base import checked_reset
+from lmgtorch.pipeline.modelling import Exploring, Modelled, Modelling
+from lmgtorch.pipeline.results import Ending, publish, starts_of, tell_baseline, tell_responses, try_on_plant
 from lmgtorch.plants.imperfect import Imperfect
 from lmgtorch.plants.variations import Vary, alone_or_crossed, combinations, variations_of
 from lmgtorch.report import curves
@@ -26,18 +23,18 @@ from lmgtorch.report.board import Board
 from lmgtorch.report.findings import Findings
 from lmgtorch.report.progress import Progress
 from lmgtorch.report.tables import controller_facts
-from lmgtorch.runs.folder import CONTROLLER, DATA, SURROGATE
+from lmgtorch.runs.folder import CONTROLLER, DATA, INFERRED_TASK, OBJECTIVE, SURROGATE
 from lmgtorch.runs.stored import load
-from lmgtorch.runs.surrogate_file import write_surrogate
+from lmgtorch.runs.surrogate_file import read_surrogate, write_surrogate
 from lmgtorch.solvers.check.verdict import checked_share
 from lmgtorch.solvers.checkpoint import clear_checkpoints
 from lmgtorch.solvers.finish import controller_for
 from lmgtorch.solvers.problem import SolverStep
 from lmgtorch.solvers.solve import prepare
+from lmgtorch.storage import write_atomically
 from lmgtorch.tuning import uncertainty
 from lmgtorch.tuning.choose_alpha import choose_alpha
 
-_MOST_STARTS = 100
 _EXPLORING_ALPHA = 0.75  # for the rounds of learning that come before alpha=auto can choose
 
 
@@ -63,26 +60,28 @@ class _Training:
         export: object,
         table_resolution: int | Sequence[int] | None,
     ) -> None:
-        self.setup = build.setup(task)
         self.alpha, self.auto = alpha_search.checked_alpha(alpha), call("auto", AlphaSettings, auto)
         self.vary, self.pictures = vary, checks.flag("pictures", pictures)
         self.temperature = None if temperature is None else checks.positive("temperature", temperature)
         self.seed, self.device = checks.whole("seed", seed, least=0), hardware.usable_device(device)
         self.solver, self.min_share = build.solver(solver), checked_share(min_share)
         self.offset_free = checks.flag("offset_free", offset_free)
-        self.solver.validate(self.setup.task, self.device)
-        self.exports = Exports(export, table_resolution, self.setup.task)
+        self._export, self._table_resolution = export, table_resolution
         # These settings speak of the declared axes alone.
-        is_declared = self.exports.has_onnx or table_resolution is not None or solver.get("resolution") is not None
-        self.modelling = Modelling(
-            model, data, self.setup, self.seed, memory=checks.flag("memory", memory) and not is_declared
-        )
-        self.uncertainty, self.left_out = self.auto.uncertainty(self.setup.plausible), list[str]()
-        self._check_variations()
+        is_declared = "onnx" in str(export) or table_resolution is not None or solver.get("resolution") is not None
+        may_remember = checks.flag("memory", memory) and not is_declared
+        self.modelling = Modelling(task, model, data, self.seed, self._check, memory=may_remember)
 
-    def _check_variations(self) -> None:
-        task, plant = self.setup.task, self.setup.plant
-        believed = uncertainty.before_fitting(task, self.modelling.unfitted)
+    @property
+    def setup(self) -> build.Setup:
+        return self.modelling.setup
+
+    def _check(self, modelling: Modelling) -> None:
+        task, plant = modelling.setup.task, modelling.setup.plant
+        self.solver.validate(task, self.device)
+        self.exports = Exports(self._export, self._table_resolution, task)
+        self.uncertainty, self.left_out = self.auto.uncertainty(modelling.setup.plausible), list[str]()
+        believed = uncertainty.before_fitting(task, modelling.unfitted)
         variations_of(Imperfect(plant or believed, task, lambda x: x), combinations(self.vary))
         trainer = self.solver.for_uncertainty(task)
         if trainer is not None and self.auto.vary is None and plant is not None:
@@ -96,7 +95,7 @@ class _Training:
         history: list[SolverStep] = []
         options: dict[str, Any] = {
             "solver": self.solver,
-            "starts": self.starts(),
+            "starts": starts_of(self.setup, self.seed) if modelled.starts is None else modelled.starts,
             "offset_free": self.offset_free,
             "min_share": self.min_share,
             "temperature": self.temperature,
@@ -138,15 +137,6 @@ class _Training:
         # Plants step on the CPU, and a stored controller loads there.
         return controller.cpu()
 
-    def starts(self) -> Tensor | None:
-        """Where the trial's episodes begin. Resetting a plant takes no step of it."""
-        task, plant, trial = self.setup.task, self.setup.plant, self.setup.trial.with_at_most(_MOST_STARTS)
-        seed = trial.evaluation_seed(self.seed)
-        starts = trial.starts(task.state, seed)
-        if starts is None and plant is not None:
-            starts = checked_reset(plant.varied({}), task, trial.episodes, seed)
-        return None if starts is None else task.state.confine(starts)
-
     def _choose(self, modelled: Modelled, options: Settings, findings: Findings, progress: Progress) -> Controller:
         with reporting_each_alpha(progress) as callback:
             choice = choose_alpha(
@@ -170,7 +160,7 @@ class _Training:
         """A user's model may keep what it learned where no file can hold it. Find that out now, not on the rig."""
         controller.save(path)
         try:
-            load(path, model=None if name_of(self.modelling.unfitted) else self.modelling.unfitted)
+            load(path, model=self.modelling.own_model)
         except InputError as error:
             path.unlink()
             raise InputError(f"a controller on {self.modelling.name} could not be loaded again: {error}") from error
@@ -180,19 +170,28 @@ def train(settings: Settings, folder: Path, progress: Progress) -> Ending:
     run = call("config", _Training, settings)
     findings, exploring = Findings(draws=run.pictures), _EXPLORING_ALPHA if run.alpha is None else run.alpha
     with closing(Board(folder)) as board:
-        modelled = run.modelling.run(exploring, run.temperature, run.solver, findings, board, progress)
-        (_, data, logged, _), setup, surrogate = modelled, run.setup, None
+        modelled = run.modelling.run(Exploring(run.solver, exploring, run.temperature), findings, board, progress)
+        data, logged, setup, surrogate = modelled.data, modelled.logged, run.setup, None
+        _keep_inferred(run.modelling.inferred, findings, folder)
         if logged is not None and setup.plant is None:
             with progress.stage("surrogate", "Fitting a second model, as a surrogate for the plant"):
                 surrogate = logged.surrogate(setup.task, run.seed)
+        elif setup.plant is None and run.modelling.earlier is not None:
+            surrogate = read_surrogate(run.modelling.earlier.folder / SURROGATE, setup.task)
+            write_surrogate(surrogate, setup.task, folder / SURROGATE)
+        if surrogate is not None:
             setup = setup._replace(plant=surrogate.plant(setup.task), cannot_predict=surrogate.cannot_predict)
         controller, outcomes = run.solve(modelled, folder, findings, board, progress), None
+        if modelled.noise:
+            controller.expect_noise(modelled.noise)
         if logged is not None:
-            controller.expect_noise(logged.noise)
             with progress.stage("validate", "Validating on the held-out log"):
                 logged.validate(controller, board)
         if logged is not None and surrogate is not None:  # a controller that fails there must not be saved
-            outcomes, given = try_on_plant(controller, setup, run.vary, run.seed, progress), run.starts()
+            outcomes, given = (
+                try_on_plant(controller, setup, run.vary, run.seed, progress),
+                starts_of(run.setup, run.seed),
+            )
             starts = surrogate.starts if given is None else given
             if reason := surrogate.cannot_predict or logged.judge(
                 controller, setup.task, starts, run.min_share, outcomes
@@ -206,8 +205,20 @@ def train(settings: Settings, folder: Path, progress: Progress) -> Ending:
 
         outcomes = try_on_plant(controller, setup, run.vary, run.seed, progress) if outcomes is None else outcomes
         tell_baseline(setup, run.seed, outcomes, findings)
+        if data is not None and logged is None:
+            run.modelling.curve.finish(len(data), outcomes, findings, board)
         tell_responses(controller, setup.task, alone_or_crossed(run.uncertainty), modelled.noise, findings)
         run.exports.write(controller, setup, run.seed, folder, findings, progress)
         with progress.stage("report", "Writing the report"):
             title = f"Controller for {setup.name}"
-            return publish(folder, board, setup, controller, data, outcomes, findings, title, settings)
+            ending = publish(folder, board, setup, controller, data, outcomes, findings, title, settings, run.seed)
+        return ending._replace(task=run.modelling.inferred and run.modelling.inferred.settings)
+
+
+def _keep_inferred(inferred: Inferred | None, findings: Findings, folder: Path) -> None:
+    """Before the solve, so that the task can be edited even if that fails."""
+    if findings.task_file:
+        write_atomically(folder / INFERRED_TASK, findings.task_file.encode())
+        print(f"\nThe task, as it is kept in {INFERRED_TASK}:\n\n{findings.task_file}", flush=True)
+    if inferred is not None and inferred.objective is not None:
+        inferred.objective.save(folder / OBJECTIVE)

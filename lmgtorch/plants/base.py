@@ -2,6 +2,7 @@
 
 import copy
 import inspect
+import itertools
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
@@ -17,6 +18,9 @@ from lmgtorch import checks
 from lmgtorch.errors import InputError
 from lmgtorch.plants.translation import Translation
 from lmgtorch.task import System
+
+Sketch = Sequence[Sequence[tuple[float, float]]]
+"""Lines, each through some points (right, up)."""
 
 
 class Step(NamedTuple):
@@ -106,6 +110,10 @@ class Simulator(Plant):
         """Disturb the readings, and not the states themselves."""
         return x
 
+    def sketch(self, x: Float[Tensor, " state"]) -> Sketch:
+        """Lines that show one state, for an animation."""
+        return []
+
     def measure(self, x: Tensor) -> Tensor:
         return self.add_sensor_noise(x.clone(), self._generator)
 
@@ -167,6 +175,14 @@ def require_parameters(plant: Plant, *, positive: Sequence[str], finite: Sequenc
         checks.positive(name, getattr(plant, name))
     for name in finite:
         checks.finite(name, getattr(plant, name))
+
+
+def linkage(base: tuple[float, float], *links: tuple[float, float]) -> Sketch:
+    """A chain of links, each with its length and its angle clockwise from upright."""
+    joints = itertools.accumulate(
+        links, lambda at, link: (at[0] + link[0] * math.sin(link[1]), at[1] + link[0] * math.cos(link[1])), initial=base
+    )
+    return list(itertools.pairwise(joints))
 
 
 def uniform_within(

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from lmgtorch.plants.base import Simulator, require_parameters
+from lmgtorch.plants.base import Simulator, Sketch, linkage, require_parameters
 
 _SUBSTEPS = 2
 _START_NOISE = 0.05
@@ -38,6 +38,10 @@ class CartPole(Simulator):
             velocity, omega = velocity + step * (push - lever * turning * cos), omega + step * turning
             position, theta = position + step * velocity, theta + step * omega
         return torch.stack([position, theta, velocity, omega], dim=-1)
+
+    def sketch(self, x: Tensor) -> Sketch:
+        position, theta = x[:2].tolist()
+        return [*linkage((position - 0.2, 0), (0.4, torch.pi / 2)), *linkage((position, 0), (2 * self.l, theta))]
 
     def start(self, episodes: int, generator: torch.Generator) -> Tensor:
         noise = torch.randn(episodes, 4, generator=generator, dtype=torch.float64)

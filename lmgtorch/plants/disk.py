@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from lmgtorch.plants.base import Simulator, require_parameters
+from lmgtorch.plants.base import Simulator, Sketch, linkage, require_parameters
 
 _SUBSTEPS = 8
 
@@ -41,6 +41,9 @@ class Disk(Simulator):
             omega = omega + (reached - omega) / (1 + self.damping * per_torque / 2)  # damping at the mean speed
             theta = theta + omega * (step / 2)
         return torch.stack([theta, omega], dim=-1)
+
+    def sketch(self, x: Tensor) -> Sketch:
+        return linkage((0, 0), (-1, float(x[0])))
 
     def start(self, episodes: int, generator: torch.Generator) -> Tensor:
         return torch.zeros(episodes, 2, dtype=torch.float64)

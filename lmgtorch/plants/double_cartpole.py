@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from lmgtorch.plants.base import Simulator, require_parameters, uniform_within
+from lmgtorch.plants.base import Simulator, Sketch, linkage, require_parameters, uniform_within
 from lmgtorch.plants.integration import midpoint_step
 
 _START_SPREAD = 0.1
@@ -29,6 +29,11 @@ class DoubleCartPole(Simulator):
 
     def dynamics(self, x: Tensor, u: Tensor) -> Tensor:
         return midpoint_step(self._rates, x, u, self.dt)
+
+    def sketch(self, x: Tensor) -> Sketch:
+        position, lower, upper = x[:3].tolist()
+        cart = linkage((position - 0.2, 0), (0.4, torch.pi / 2))
+        return [*cart, *linkage((position, 0), (self.l1, lower), (self.l2, upper))]
 
     def start(self, episodes: int, generator: torch.Generator) -> Tensor:
         spread = uniform_within([_START_SPREAD] * 6, episodes, generator)

@@ -9,7 +9,7 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
-from lmgtorch.plants.base import Simulator, require_parameters, uniform_within
+from lmgtorch.plants.base import Simulator, Sketch, linkage, require_parameters, uniform_within
 from lmgtorch.plants.integration import midpoint_step
 
 _START_SPREAD = 0.1
@@ -42,6 +42,9 @@ class _DoublePendulum(Simulator):
 
     def dynamics(self, x: Tensor, u: Tensor) -> Tensor:
         return midpoint_step(self._rates, x, u, self.dt)
+
+    def sketch(self, x: Tensor) -> Sketch:
+        return linkage((0, 0), (-self.l1, float(x[0])), (-self.r2, float(x[0] + x[1])))
 
     def start(self, episodes: int, generator: torch.Generator) -> Tensor:
         return uniform_within([_START_SPREAD] * 4, episodes, generator)

@@ -5,6 +5,7 @@ import inspect
 import math
 import sys
 from collections.abc import Mapping
+from contextlib import closing, suppress
 from numbers import Real
 from typing import Any, Self
 
@@ -39,21 +40,14 @@ class Gymnasium(Plant):
         arguments: Mapping[str, Any] | None = None,
         attributes: Mapping[str, float] | None = None,
     ) -> None:
-        if (
-            not isinstance(id, str)
-            or not isinstance(arguments or {}, Mapping)
-            or not isinstance(attributes or {}, Mapping)
-        ):
-            raise InputError("a Gymnasium plant takes a text id, and mappings as its arguments and attributes")
+        if not isinstance(arguments or {}, Mapping) or not isinstance(attributes or {}, Mapping):
+            raise InputError("a Gymnasium plant takes mappings as its arguments and attributes")
         self._id, self._arguments, self._attributes = id, dict(arguments or {}), dict[str, float]()
         self._environments: list[Any] = []
         sample = self._make()
         used, self._defaults = _names_in_use(sample.unwrapped), numeric_attributes(sample.unwrapped)
-        own_dt = getattr(sample.unwrapped, "dt", self._defaults.get("tau"))
-        if isinstance(own_dt, Real) and not math.isclose(float(own_dt), task.dt, rel_tol=0.01):
-            raise InputError(
-                f"a step of {id} takes {float(own_dt):g} s, but the task's dt is {task.dt:g}; make them the same"
-            )
+        if (own_dt := dt_of(sample)) and not math.isclose(own_dt, task.dt, rel_tol=0.01):
+            raise InputError(f"a step of {id} takes {own_dt:g} s, but the task's dt is {task.dt:g}; make them the same")
         self._defaults.pop("dt", None)  # it belongs to the task
         self._defaults = {name: value for name, value in self._defaults.items() if name in used}
         self.translation = _translation(task, sample, observation, id)
@@ -83,6 +77,19 @@ class Gymnasium(Plant):
         state = self.translation.to_state(self._seen)
         return Step(*map(torch.from_numpy, (state, terminated | truncated, terminated, rewards)))
 
+    def film(self, actions: Tensor, seed: int, stride: int) -> list[Any]:
+        """A picture at every `stride` steps of one episode. There are none if the environment cannot draw here."""
+        frames = []
+        # Drawing may need a package, a screen or a graphics driver, and each fails in a way of its own.
+        with suppress(Exception), closing(self._make(render_mode="rgb_array")) as environment:
+            environment.reset(seed=seed)
+            frames.append(np.array(environment.render(), dtype=np.uint8))
+            for step, action in enumerate(self.translation.to_environment(actions.numpy().clip(*self._limits)), 1):
+                environment.step(action)
+                if step % stride == 0:
+                    frames.append(np.array(environment.render(), dtype=np.uint8))
+        return frames
+
     def parameters(self) -> dict[str, float]:
         return {**self._defaults, **self._attributes}
 
@@ -91,16 +98,35 @@ class Gymnasium(Plant):
         plant._attributes, plant._environments = {**self._attributes, **changes}, []
         return plant
 
-    def _make(self) -> Any:
-        import gymnasium  # noqa: PLC0415  (the core works without it)
-
-        try:
-            environment = gymnasium.make(self._id, **{"disable_env_checker": True, **self._arguments})
-        except (gymnasium.error.Error, ImportError, TypeError) as error:
-            raise InputError(f"cannot make the Gymnasium environment {self._id!r}: {error}") from error
+    def _make(self, **further: object) -> Any:
+        environment = make(self._id, {**self._arguments, **further})
         for name, value in self._attributes.items():
             setattr(environment.unwrapped, name, like(getattr(environment.unwrapped, name), value))
         return environment
+
+
+def make(id: object, arguments: Mapping[str, Any]) -> Any:
+    """An environment whose observations are of a kind that a task can use."""
+    import gymnasium  # noqa: PLC0415  (the core works without it)
+
+    if not isinstance(id, str):
+        raise InputError(f"a Gymnasium plant takes a text id, such as task.plant.id=Pendulum-v1, not {id!r}")
+    try:
+        environment = gymnasium.make(id, **{"disable_env_checker": True, **arguments})
+    except (gymnasium.error.Error, ImportError, TypeError) as error:
+        raise InputError(f"cannot make the Gymnasium environment {id!r}: {error}") from error
+    if not isinstance(seen := environment.observation_space, gymnasium.spaces.Box) or len(seen.shape) != 1:
+        kind = f"a Box of shape {seen.shape}" if isinstance(seen, gymnasium.spaces.Box) else f"a {type(seen).__name__}"
+        raise InputError(
+            f"{id} has an unsupported observation space, {kind}. Only a one-dimensional Box is supported, and no images "
+            "or dictionaries; register a wrapped environment that gives its state as such a Box"
+        )
+    return environment
+
+
+def dt_of(environment: Any) -> float | None:
+    own = getattr(environment.unwrapped, "dt", getattr(environment.unwrapped, "tau", None))
+    return float(own) if isinstance(own, Real) else None
 
 
 def _names_in_use(environment: object) -> set[str]:
@@ -122,10 +148,6 @@ def _translation(task: System, environment: Any, observation: Mapping[str, Any] 
     from gymnasium.spaces import Box, Discrete  # noqa: PLC0415
 
     seen, taken, axes = environment.observation_space, environment.action_space, task.action.axes
-    if not isinstance(seen, Box) or len(seen.shape) != 1:
-        raise InputError(
-            f"{name} has the unsupported observation space {seen}; only a one-dimensional Box is supported"
-        )
     if isinstance(taken, Discrete):
         if len(axes) != 1 or not isinstance(axes[0], Choice) or len(axes[0].values) != taken.n:
             raise InputError(

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from lmgtorch.plants.base import Simulator, require_parameters
+from lmgtorch.plants.base import Simulator, Sketch, linkage, require_parameters
 
 
 @dataclass
@@ -25,6 +25,9 @@ class PaperPendulum(Simulator):
         theta, omega = x.unbind(-1)
         acceleration = self.mass * self.gravity / self.length * theta.sin() - self.friction * omega + u[..., 0]
         return x + torch.stack([omega, acceleration], dim=-1) * self.dt
+
+    def sketch(self, x: Tensor) -> Sketch:
+        return linkage((0, 0), (self.length, float(x[0])))
 
     def start(self, episodes: int, generator: torch.Generator) -> Tensor:
         return torch.tensor([math.pi, 0.0], dtype=torch.float64).repeat(episodes, 1)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from lmgtorch.plants.base import Simulator, require_parameters, uniform_within
+from lmgtorch.plants.base import Simulator, Sketch, linkage, require_parameters, uniform_within
 
 
 @dataclass
@@ -27,6 +27,10 @@ class PlanarQuadrotor(Simulator):
         change = [-lift * theta.sin(), lift * theta.cos() - self.gravity, self.arm / self.inertia * (first - second)]
         rates = rates.add(torch.stack(change, dim=-1), alpha=self.dt)
         return torch.cat([pose.add(rates, alpha=self.dt), rates], dim=-1)
+
+    def sketch(self, x: Tensor) -> Sketch:
+        y, z, theta = x[:3].tolist()
+        return [line for side in (-1, 1) for line in linkage((y, z), (side * self.arm, torch.pi / 2 - theta))]
 
     def start(self, episodes: int, generator: torch.Generator) -> Tensor:
         return uniform_within([2, 2, torch.pi, 1, 1, 1], episodes, generator)

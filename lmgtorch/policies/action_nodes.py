@@ -12,6 +12,7 @@ from jaxtyping import Float
 from torch import Tensor
 
 from lmgtorch.baselines.bounded import ActionGrid, BoundedBaseline
+from lmgtorch.baselines.uncertain import on_model
 from lmgtorch.dynamics.frozen import FrozenModel
 from lmgtorch.game import Game
 from lmgtorch.policies.base import Policy
@@ -37,7 +38,8 @@ class ActionNodePolicy(Policy):
     ) -> None:
         super().__init__()
         self.game, self.model, self.value, self.baseline, self.goal = game, model, value, baseline, goal
-        self.rows_at_once, self.lookahead = value.rows_at_once // baseline.successor_count + 1, baseline.lookahead
+        self._moves = on_model(baseline, model)
+        self.rows_at_once, self.lookahead = value.rows_at_once // self._moves.successor_count + 1, baseline.lookahead
 
     def forward(self, x: Tensor) -> Tensor:
         grid, outcomes, choices = self.baseline.grid(x), self._outcomes(x), self.baseline.choices
@@ -70,12 +72,13 @@ class ActionNodePolicy(Policy):
     def _outcomes(self, x: Tensor) -> Float[Tensor, "n k"]:
         # Past a range's end every successor has the same v. From the edge itself, the way back in shows.
         x, goal = self.baseline.system.state.confine(x), self.goal
-        moves = self.baseline.successors(self.model, x, None if goal is None else goal.is_touched)
+        model = self.model.each_outcome if self.model.is_uncertain else self.model
+        moves = self._moves.successors(model, x, None if goal is None else goal.is_touched)
         ahead = self.value.forward(moves.states.flatten(0, 1)).reshape(moves.states.shape[:2])
         if goal is not None and moves.goes_on is not None:
             # From the map's own pixels every move would seem to arrive, so there v alone decides.
             ahead = ahead * (moves.goes_on | (goal.clearance_at(x) <= 1)[:, None])
-        return torch.add(moves.costs, ahead, alpha=self.game.discount**self.lookahead)
+        return self._moves.merged(self.game, torch.add(moves.costs, ahead, alpha=self.game.discount**self.lookahead))
 
 
 def _commit_to_one_side(shares: Float[Tensor, "n k"], grid: ActionGrid) -> Float[Tensor, "n k"]:

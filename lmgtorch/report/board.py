@@ -5,7 +5,8 @@ import json
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
-from matplotlib.image import imread
+from PIL import Image
+from tensorboard.compat.proto.summary_pb2 import Summary
 from torch.utils.tensorboard import SummaryWriter
 
 from lmgtorch.dynamics import FitStep
@@ -18,9 +19,9 @@ class Board:
     def __init__(self, folder: Path) -> None:
         self._writer = SummaryWriter(str(folder), flush_secs=2)
 
-    def fit_step(self, step: FitStep) -> None:
-        self._writer.add_scalar("model/training_loss", step.training_loss, step.step)
-        self._writer.add_scalar("model/held_out_loss", step.held_out_loss, step.step)
+    def fit_step(self, tag: str, step: FitStep) -> None:
+        self._writer.add_scalar(f"{tag}/training_loss", step.training_loss, step.step)
+        self._writer.add_scalar(f"{tag}/held_out_loss", step.held_out_loss, step.step)
 
     def by_axis(self, tag: str, figures: Mapping[str, float], step: int = 0) -> None:
         for name, figure in figures.items():
@@ -37,7 +38,10 @@ class Board:
     ) -> None:
         """The pictures, the hyperparameters, and the metrics with one step for each plant in turn."""
         for picture in pictures:
-            self._writer.add_image(picture.tag, imread(io.BytesIO(picture.png))[..., :3], 0, dataformats="HWC")
+            # TensorBoard takes an encoded image as it is, and plays a GIF. `add_video` would need moviepy for that.
+            width, height = Image.open(io.BytesIO(picture.content)).size
+            image = Summary.Image(height=height, width=width, colorspace=3, encoded_image_string=picture.content)
+            self._writer._get_file_writer().add_summary(Summary(value=[Summary.Value(tag=picture.tag, image=image)]), 0)
         first, *others = ({f"evaluation/{name}": figure for name, figure in row.items()} for row in figures)
         shown = {
             key: each if isinstance(each, int | float | str) else json.dumps(each) for key, each in flattened(settings)

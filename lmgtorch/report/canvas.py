@@ -11,7 +11,8 @@ class Picture(NamedTuple):
     tag: str
     """Its name in TensorBoard."""
     caption: str
-    png: bytes
+    content: bytes
+    format: str = "png"
 
 
 def panels(count: int, *, width: float, height: float = 3.0) -> tuple[Figure, list[Axes]]:

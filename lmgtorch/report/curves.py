@@ -1,12 +1,14 @@
 """Pictures over steps and time."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from matplotlib.ticker import MaxNLocator
 
 from lmgtorch.dynamics import FitStep
+from lmgtorch.dynamics.calibration import LEVELS, Calibration
 from lmgtorch.evaluation.evaluate import Outcome
+from lmgtorch.evaluation.scores import label_of_metric
 from lmgtorch.plants.variations import label_of
 from lmgtorch.report.canvas import Picture, panels, picture, text
 from lmgtorch.solvers.problem import SolverStep
@@ -15,20 +17,49 @@ from lmgtorch.task import System
 _MOST_TRAJECTORIES = 6
 
 
-def model_loss(steps: Sequence[FitStep]) -> Picture:
+def model_loss(rounds: Mapping[int, Sequence[FitStep]]) -> Picture:
     figure, (axes,) = panels(1, width=5.5)
-    numbers = [step.step for step in steps]
-    axes.plot(numbers, [step.training_loss for step in steps], ".-", label="training")
-    axes.plot(numbers, [step.held_out_loss for step in steps], ".-", label="held out")
+    for number, steps in rounds.items():
+        numbers, trained, unseen = zip(*steps, strict=True)
+        if len(rounds) == 1:
+            axes.plot(numbers, trained, ".-", label="training")
+            axes.plot(numbers, unseen, ".-", label="held out")
+        else:
+            (line,) = axes.plot(numbers, unseen, ".-", markersize=3, label=f"round {number}")
+            axes.plot(numbers, trained, ":", color=line.get_color())
     axes.set(xlabel="training step, or candidate tried", ylabel="loss")
-    losses = [loss for step in steps for loss in (step.training_loss, step.held_out_loss)]
+    losses = [loss for steps in rounds.values() for step in steps for loss in (step.training_loss, step.held_out_loss)]
     if max(losses) > 10 * min(losses) > 0:
         axes.set_yscale("log")
     else:  # from zero, so that differences in the fifth digit look as small as they are
         axes.set_ylim(0, 1.2 * max(losses) or 1)
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-    axes.legend()
-    return picture("model/fit", "Model loss: mean squared error over the variance of the change of state.", figure)
+    axes.legend(fontsize="small")
+    lines = " Solid lines are held out, and dotted ones are training." * (len(rounds) > 1)
+    return picture(
+        "model/fit", f"Model loss: mean squared error over the variance of the change of state.{lines}", figure
+    )
+
+
+def calibration(found: Calibration) -> Picture:
+    figure, (axes,) = panels(1, width=5.5)
+    axes.plot([0, 1], [0, 1], color="grey", linewidth=1)
+    for name, shares in found.coverage.items():
+        axes.plot(LEVELS, shares, ".-", label=text(name))
+    axes.set(xlabel="probability of the model's interval", ylabel="share of held-out steps in it")
+    axes.legend(fontsize="small")
+    return picture("model/calibration", "Calibration. Below the diagonal, the model is too sure of itself.", figure)
+
+
+def against_real_steps(outcomes: Mapping[int, Outcome]) -> Picture:
+    figure, (axes,) = panels(1, width=5.5)
+    scores = [each.scores for each in outcomes.values()]
+    metric = "episode_return" if "episode_return" in scores[0].metrics else "cost"
+    means, lows, highs = np.array([each.metrics[metric] for each in scores], dtype=float).T
+    axes.errorbar([*outcomes], means, [means - lows, highs - means], fmt=".-", capsize=3)
+    axes.set(xlabel="real steps", ylabel=label_of_metric(metric), xlim=(0, None))
+    caption = "Each round's quick controller on the plant, and last the final one, with 95% intervals."
+    return picture("real_steps/curve", caption, figure)
 
 
 def solver_progress(steps: Sequence[SolverStep]) -> list[Picture]:

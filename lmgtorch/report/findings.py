@@ -28,6 +28,8 @@ class Findings:
     """Those after the main one."""
     draws: bool = True
     """Whether pictures are wanted."""
+    task_file: str | None = None
+    """The task as YAML, if any of it was inferred."""
 
     @property
     def pictures(self) -> list[Picture]:

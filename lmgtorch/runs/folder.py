@@ -24,6 +24,7 @@ Kind = Literal["run", "sweep", "evaluation"]
 FORMAT_VERSION = 1
 CONTROLLER, METRICS, REPORT, DATA = "controller.safetensors", "metrics.json", "report.html", "data.npz"
 SURROGATE, LAYOUT, ONNX = "stand_in.safetensors", "grid.layout", "controller.onnx"
+INFERRED_TASK, OBJECTIVE = "inferred_task.yaml", "objective.safetensors"
 COMPARISON_PICTURES = "comparison-*.png"
 STAGING = ".replacement"
 _RECORDS = ("run.json", "sweep.json", "evaluation.json")
@@ -37,6 +38,8 @@ _OUTPUTS = (
     DATA,
     SURROGATE,
     LAYOUT,
+    INFERRED_TASK,
+    OBJECTIVE,
     "multirun.yaml",
     "events.out.tfevents.*",
 )

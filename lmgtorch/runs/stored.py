@@ -7,14 +7,14 @@ from typing import Any
 from lmgtorch.archive import read_archive
 from lmgtorch.control.controller import Controller
 from lmgtorch.control.file import read_contents
-from lmgtorch.dynamics.frozen import Model
+from lmgtorch.dynamics.frozen import Models
 from lmgtorch.errors import FileError, InputError
 from lmgtorch.runs.folder import CONTROLLER, members, read_record
 from lmgtorch.tabular.controller import KIND as TABULAR
 from lmgtorch.tabular.controller import TabularController
 
 
-def load(path: str | os.PathLike[str], *, model: Model | None = None) -> Controller | TabularController:
+def load(path: str | os.PathLike[str], *, model: Models | None = None) -> Controller | TabularController:
     """A saved controller, on the CPU, from its file or its run's folder. No code from the file is run.
 
     Args:
@@ -49,3 +49,8 @@ def finished_record(folder: Path) -> dict[str, Any]:
     if not isinstance(record.get("config"), dict):
         raise FileError(f"{folder / 'run.json'} is damaged: it holds no configuration")
     return record
+
+
+def task_of(record: dict[str, Any]) -> Any:
+    """The settings of a run's task, with whatever was inferred."""
+    return record.get("inferred_task") or record["config"].get("task")

@@ -46,7 +46,7 @@ class Auto(GridOptions, Solver):
         return not self._asks_for_grid
 
     def validate(self, task: Task, device: torch.device) -> None:
-        if self._asks_for_grid or len(task.state) <= _USEFUL_GRID_AXES:
+        if self._asks_for_grid or len(task.state) <= _grid_axes(task):
             self._grid_solver(task).validate(task, device)
 
     def for_uncertainty(self, task: Task) -> Solver | None:
@@ -54,7 +54,7 @@ class Auto(GridOptions, Solver):
         return self._neural.for_uncertainty(task) if all(option is None for option in for_a_grid) else None
 
     def for_exploring(self, task: Task) -> Solver | None:
-        network = self.for_uncertainty(task) if len(task.state) > _USEFUL_GRID_AXES and self.local_law else None
+        network = self.for_uncertainty(task) if len(task.state) > _grid_axes(task) and self.local_law else None
         return network and network.for_exploring(task)
 
     def solve(self, problem: Problem) -> Answer:
@@ -63,7 +63,7 @@ class Auto(GridOptions, Solver):
         local = self._local_attempt(problem) if axes > FINE_GRID_AXES and not self._asks_for_grid else None
         if local and local.passed and self._suffices(problem, local.passed):
             return local.passed
-        network = self._network_attempt(problem) if axes > _USEFUL_GRID_AXES else None
+        network = self._network_attempt(problem) if axes > _grid_axes(problem.task) else None
         if network and network.passed:
             return _cheaper(problem, network.passed, local)
         if local and local.passed and (axes > _MOST_GRID_AXES or (network and not problem.target.may_be_beaten)):
@@ -81,7 +81,7 @@ class Auto(GridOptions, Solver):
         if local.passed:
             return dataclasses.replace(local.passed, remedies=(*local.passed.remedies, "the local law alone"))
         # On four axes a remedy takes about as long as the network, and helps less often.
-        if axes == _USEFUL_GRID_AXES and (network := self._network_attempt(problem)) and network.passed:
+        if axes == _USEFUL_GRID_AXES and not network and (network := self._network_attempt(problem)) and network.passed:
             return dataclasses.replace(network.passed, remedies=("a network", *network.passed.remedies))
         most = 0 if not has_remedies else 1 if axes > _USEFUL_GRID_AXES else None
         grid, tried = remedied(grid, solver, most)
@@ -98,7 +98,7 @@ class Auto(GridOptions, Solver):
         target, law = problem.target, problem.target.law()
         # Minutes of training cannot mend a target that the actions are too weak for, or cannot reach.
         is_too_weak = isinstance(law, SolveError) and target.remark is not None
-        can_be_held = not (is_too_weak or isinstance(law, UnstabilisableError))
+        can_be_held = problem.task.is_episodic or not (is_too_weak or isinstance(law, UnstabilisableError))
         return self.local_law and not self.quick and can_be_held and self.for_uncertainty(problem.task) is not None
 
     def _network_attempt(self, problem: Problem) -> Attempt | None:
@@ -119,7 +119,16 @@ class Auto(GridOptions, Solver):
         axes, check = len(problem.task.state), problem.check
         if problem.target.may_be_beaten and axes <= _MOST_GRID_AXES:
             return False
-        if axes > _USEFUL_GRID_AXES:  # the network may save the few given starts that the law loses
+        if problem.modelled.model.members > 1:  # the law cannot steer round where they disagree
+            on_mean = float(check(local).rollouts.cost[check.starts.is_main].mean())
+            if (
+                check.cost_on_members(local)
+                > _NEARLY_AS_PREDICTED * on_mean + check.steps * problem.modelled.costs.negligible
+            ):
+                return False
+        if (
+            axes > _USEFUL_GRID_AXES and not problem.task.is_episodic
+        ):  # the network may save the few given starts that the law loses
             return not check.starts.are_given or check(local).share == 1 or not self._may_use_network(problem)
         verdict = check(local)
         works = verdict.rollouts.works & check.starts.is_main
@@ -137,8 +146,14 @@ class Auto(GridOptions, Solver):
         return Newton(basis=self.basis, **options)
 
 
+def _grid_axes(task: Task) -> int:
+    """The most state axes on which a grid comes first. An episodic task is judged by its cost, and needs a fine one."""
+    return _USEFUL_GRID_AXES if task.episode_steps is None else FINE_GRID_AXES
+
+
 def _cheaper(problem: Problem, answer: Answer, local: Attempt | None) -> Answer:
-    if local and local.passed and answer.local_law and problem.check.is_better(local.passed, answer):
+    is_comparable = answer.local_law or problem.task.is_episodic
+    if local and local.passed and is_comparable and problem.check.is_better(local.passed, answer):
         return local.passed
     return answer
 

@@ -33,7 +33,8 @@ class Costs:
             raise InputError(
                 "the goal and the forbidden states cover all of the state ranges; change them or the ranges"
             )
-        of_states, of_actions = task.step_cost(x), task.step_action_cost(_sample_actions(task).to(x))
+        of_states, u = task.step_cost(x), _sample_actions(task).to(x)
+        of_actions = task.step_action_cost(x[torch.arange(len(u)) % len(x)], u)
         self.cheapest = x[of_states.argmin()]
         """A state with about the lowest cost."""
         self.state_floor = self.action_floor = 0.0
@@ -41,9 +42,15 @@ class Costs:
             self.cheapest = cheapest_from(task, self.cheapest[None], _HALVINGS)[0]
             self.state_floor = float(task.step_cost(self.cheapest[None]))
             self.action_floor = float(of_actions.min())
+        lowest = float(of_states.min() + of_actions.min())
+        if task.has_joint_cost:  # an action may save much in a costly state, and little in a cheap one
+            states = torch.cat([x, self.cheapest.expand(len(u), -1)])
+            actions = u[torch.arange(len(states)) % len(u)]
+            lowest = float((task.step_cost(states) + task.step_action_cost(states, actions)).min())
+            self.action_floor = (lowest - self.state_floor) * (task.goal is None)
         self.floor = self.state_floor + self.action_floor
         self.action_spread = float(of_actions.max() - of_actions.min())
-        lowest = float(of_states.min() + of_actions.min()) - self.floor
+        lowest -= self.floor
         highest = float(of_states.max() + of_actions.max()) - self.floor
         self.lowest = lowest
         self.scale = max(highest, -lowest) or 1.0
@@ -68,13 +75,14 @@ class Costs:
                 f"the cost is {self.floor:.3g} plus at most {self.scale:.3g}, so rounding hides its differences; "
                 "subtract the constant from it"
             )
-        self._require_target_inside()
+        if not task.is_episodic:
+            self._require_target_inside()
 
     def of_states(self, x: Float[Tensor, "n state"]) -> Float[Tensor, " n"]:
         return self._task.cost_anywhere(x) - self.state_floor
 
-    def of_actions(self, u: Float[Tensor, "n action"]) -> Float[Tensor, " n"]:
-        return self._task.step_action_cost(u) - self.action_floor
+    def of_actions(self, x: Float[Tensor, "n state"], u: Float[Tensor, "n action"]) -> Float[Tensor, " n"]:
+        return self._task.step_action_cost(x, u) - self.action_floor
 
     def _require_target_inside(self) -> None:
         """Where the cheapest state lies at a range's end, follow that axis outward to see if the cost has a minimum."""
@@ -101,7 +109,7 @@ def _within_ranges(task: Task, x: Tensor) -> Tensor:
 def _sample_actions(task: Task) -> Float[Tensor, "n action"]:
     """Random actions, each also moved to the nearest corner of the limits, and the middle and zero action."""
     u = task.random_actions(_ACTION_SAMPLES, torch.Generator().manual_seed(0))
-    if task.action_cost is None:
+    if not task.has_action_cost:
         return u[:1]
     low, high, _ = task.action.bounds(u)
     middle = (low + high)[None] / 2

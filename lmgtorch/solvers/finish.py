@@ -46,6 +46,13 @@ def _solved(problem: Problem, solver: Solver, may_fail: bool) -> Controller:
         verdict = problem.check(answer)
     if verdict.failure is not None and not may_fail:
         raise SolveError(verdict.failure.message)
+    shares = () if may_fail else problem.check.shares_on_members(answer)
+    if 2 * sum(share < problem.check.min_share / 2 for share in shares) > len(shares):
+        listed = ", ".join(f"{share:.0%}" for share in shares)
+        raise SolveError(
+            f"the controller works on the mean of the model's members, but fails on most of them: it works from {listed} "
+            "of the starts. They disagree too much for one controller; gather more data, or raise alpha"
+        )
     diagnostics = Diagnostics(
         horizon=task.horizon,
         steps=problem.log.steps - steps_before,
@@ -60,6 +67,7 @@ def _solved(problem: Problem, solver: Solver, may_fail: bool) -> Controller:
         rollout_steps=problem.check.steps,
         remedies=answer.remedies,
         remark=target.remark,
+        member_shares=shares,
     )
     law, tracking = answer.local_law if problem.offset_free else None, None
     if law is not None or task.needs_feedback:

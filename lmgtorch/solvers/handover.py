@@ -9,6 +9,7 @@ from lmgtorch.solvers.local.target import VerifiedLaw
 from lmgtorch.solvers.problem import Problem
 
 _NOTICEABLY_CHEAPER = 0.05
+NARROWER = (0.15, 0.04)
 _GENTLER = (10, 100, 1000)
 
 
@@ -23,6 +24,9 @@ def with_local_law(problem: Problem, answer: Answer) -> Answer:
             return answer
 
     best = joined(problem, answer, law, SIZES[0])
+    if problem.modelled.model.members > 1:  # the law was made for their mean, and knows nothing of where they disagree
+        for narrower in (joined(problem, answer, law, size) for size in NARROWER):
+            best = narrower if check.is_better(narrower, best) else best
     if check(best).failure is None:
         if (size := _cheapest_size(problem, best, law)) == SIZES[0]:
             return best

@@ -1,5 +1,6 @@
 """A task together with its model: what solvers and the check share, whatever the game is."""
 
+import math
 from collections.abc import Callable
 from functools import cached_property
 from typing import NamedTuple
@@ -9,7 +10,7 @@ from jaxtyping import Bool, Float
 from torch import Tensor
 
 from lmgtorch import checks
-from lmgtorch.dynamics.frozen import FrozenModel, Model
+from lmgtorch.dynamics.frozen import FrozenModel, Model, Models
 from lmgtorch.errors import InputError
 from lmgtorch.solvers.costs import Costs
 from lmgtorch.task import Function, Task
@@ -18,7 +19,9 @@ _SAMPLES = 512
 _RUNAWAY = 10  # widths of a range from its middle
 # Rollouts end early once every step is under this share of the typical step.
 _STILL, _LOOK_EVERY = 1e-7, 8
-_FEWEST_STEPS, _MOST_STEPS = 25, 500
+_FEWEST_STEPS, _MOST_STEPS, _LONGEST_LEG_OF_AN_EPISODE = 25, 500, 125
+COSTED_LEGS = 4
+"""The check sums costs over this many time scales, and judges no rollout to have settled or stalled before then."""
 
 
 class Path(NamedTuple):
@@ -31,20 +34,27 @@ class Path(NamedTuple):
 
 
 class ModelledTask:
-    def __init__(self, task: Task, model: Model, device: torch.device) -> None:
+    def __init__(self, task: Task, model: Models, device: torch.device) -> None:
         self.task, self.device, self.model = task, device, FrozenModel(model, task, device)
+        self.step: Model = self.model.forward
+        """What `simulate` steps through."""
         self.sample_states = x = task.state.scatter(_SAMPLES, device)
         self.sample_actions = u = task.random_actions(_SAMPLES, torch.Generator().manual_seed(0)).to(x)
         for name, function, given in (
             ("model", lambda x: self.checked_model(x, u), x),
             ("cost", task.step_cost, x),
-            ("action cost", task.step_action_cost, u),
+            ("action cost", lambda u: task.step_action_cost(x, u), u),
         ):
             _require_repeatable(name, function, given)
         self.costs = Costs(task, device)
 
     def checked_model(self, x: Tensor, u: Tensor) -> Tensor:
         return checks.call_checked("the model", self.model, tuple(x.shape), x, u)
+
+    def checked_outcomes(self, x: Tensor, u: Tensor) -> Tensor:
+        """For a baseline on this model."""
+        model = self.model.each_outcome if self.model.is_uncertain else self.model
+        return checks.call_checked("the model", model, tuple(x.shape), x, u)
 
     @cached_property
     def typical_move(self) -> Float[Tensor, " state"]:
@@ -55,7 +65,9 @@ class ModelledTask:
 
     @cached_property
     def crossing_steps(self) -> int:
-        """The plant's own time scale: about how many steps the slowest axis takes to cross its range."""
+        """The plant's time scale: the steps in which the slowest axis crosses its range, or a part of an episode."""
+        if self.task.is_episodic:
+            return min(math.ceil((self.task.episode_steps or 1) / COSTED_LEGS) + 1, _LONGEST_LEG_OF_AN_EPISODE)
         slowest = float(self.typical_move.masked_fill(self.typical_move == 0, 1).min())
         return round(min(max(1 / slowest, _FEWEST_STEPS), _MOST_STEPS))
 
@@ -69,7 +81,7 @@ class ModelledTask:
         states, actions, moved = [x], [], [x.new_ones(len(x), 1, dtype=torch.bool)]
         for step in range(steps):
             actions.append(policy(x))
-            ahead = self.model.forward(x, actions[-1] if noise is None else actions[-1] + noise[step])
+            ahead = self.step(x, actions[-1] if noise is None else actions[-1] + noise[step])
             moved.append(moved[-1] & ((ahead - centre).abs() < reach).all(-1, keepdim=True))
             states.append(x := torch.where(moved[-1], ahead, x))
             if step % _LOOK_EVERY == 0 and noise is None and ((x - states[-2]).abs() <= still).all():
@@ -80,7 +92,7 @@ class ModelledTask:
 
     def step_costs(self, path: Path) -> Float[Tensor, "steps n"]:
         x, u = path.states[:-1].flatten(0, 1), path.actions.flatten(0, 1)
-        return (self.costs.of_states(x) + self.costs.of_actions(u)).view(path.moved.shape)
+        return (self.costs.of_states(x) + self.costs.of_actions(x, u)).view(path.moved.shape)
 
 
 def _require_repeatable(name: str, function: Callable[[Tensor], Tensor], given: Tensor) -> None:

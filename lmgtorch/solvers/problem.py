@@ -87,7 +87,9 @@ class Problem:
         return is_a_loop(self.declared, self.modelled.model.inner)
 
     def starting_from(self, init: Controller | None) -> "Problem":
-        if init is None or init.has_memory or init.state != self.task.state:  # two memories need not line up
+        if (
+            init is None or init.has_memory or not init.state.has_axes_of(self.task.state)
+        ):  # two memories need not line up
             return self
         return dataclasses.replace(self, guess=init.relative_value, init=init)
 

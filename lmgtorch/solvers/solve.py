@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from lmgtorch import checks, hardware, seeds
 from lmgtorch.control.controller import Controller
-from lmgtorch.dynamics.frozen import Model
+from lmgtorch.dynamics.frozen import Models
 from lmgtorch.dynamics.processes import Process
 from lmgtorch.errors import InputError
 from lmgtorch.game import Game
@@ -32,7 +32,7 @@ _DEFAULT_TEMPERATURE = 0.01  # of the largest one-step cost
 
 def solve(
     task: Task,
-    model: Model,
+    model: Models,
     alpha: float = 0.75,
     *,
     temperature: float | None = None,
@@ -51,7 +51,8 @@ def solve(
     """Solve the game on `model`, check the answer by rollouts on that model, and return its controller.
 
     Args:
-        model: Any module or function `(x, u) -> next x`, batched. A module is copied.
+        model: Any module or function `(x, u) -> next x`, batched. A module is copied. It may return members, a
+            mean and a log-variance, or a distribution, and a list of models is an ensemble.
         alpha: Robustness, from 0 to 1.
         temperature: λ. The default is the task's.
         solver: An object from `lmg.solvers`, or the name of one.
@@ -93,7 +94,7 @@ def solve(
 @torch.no_grad()
 def prepare(
     task: Task,
-    model: Model,
+    model: Models,
     alpha: float,
     *,
     temperature: float | None = None,
@@ -110,7 +111,7 @@ def prepare(
     **options: Any,
 ) -> tuple[Problem, Solver]:
     """The first half of `solve`, for a caller that goes on to solve several games on one model."""
-    if init is not None and not (isinstance(init, Controller) and init.state == task.state):
+    if init is not None and not (isinstance(init, Controller) and init.state.has_axes_of(task.state)):
         raise InputError(f"init must be a controller for the same state space, {task.state}")
     folder = None if checkpoint is None else Path(checkpoint).expanduser()
     if folder is not None and not folder.is_dir():
@@ -168,6 +169,8 @@ def solver_of(solver: str | Solver, options: dict[str, Any]) -> Solver:
     return SOLVERS[solver](**given)
 
 
-def _device_of(model: Model) -> torch.device:
+def _device_of(model: Models) -> torch.device:
+    if isinstance(model, list | tuple) and model:
+        return _device_of(model[0])
     tensors = itertools.chain(model.parameters(), model.buffers()) if isinstance(model, nn.Module) else ()
     return next((tensor.device for tensor in tensors), hardware.CPU)

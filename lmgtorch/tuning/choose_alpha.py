@@ -12,8 +12,8 @@ from lmgtorch import alpha_search, checks, seeds
 from lmgtorch.control.controller import Controller
 from lmgtorch.data.transitions import Transitions
 from lmgtorch.dynamics import Descent
-from lmgtorch.dynamics.fitting import can_learn
-from lmgtorch.dynamics.frozen import Model
+from lmgtorch.dynamics.fitting import will_learn
+from lmgtorch.dynamics.frozen import Models
 from lmgtorch.dynamics.learned import LearnedModel
 from lmgtorch.dynamics.processes import Process
 from lmgtorch.errors import InputError
@@ -34,7 +34,7 @@ _FAR_OUTSIDE = 2  # widths of a range
 
 def choose_alpha(
     task: Task,
-    model: Model,
+    model: Models,
     data: Transitions | None = None,
     trial: Trial | None = None,
     *,
@@ -42,7 +42,7 @@ def choose_alpha(
     refits: int = REFITS,
     alphas: Sequence[float] = alpha_search.ALPHAS,
     noise: Mapping[str, float] | None = None,
-    untrained: Model | None = None,
+    untrained: Models | None = None,
     descent: Descent | None = None,
     seed: int = 0,
     callback: Callable[[alpha_search.AlphaResult], None] | None = None,
@@ -56,7 +56,7 @@ def choose_alpha(
         vary: Values of `actuator_gain`, `action_delay`, `sensor_noise` or an `Exact` model's parameters, each
             tried alone; or a list of such mappings, each tried in every combination. By default each varies mildly.
             The neural solver also trains against a set that is given.
-        refits: How many models are fitted to resampled data.
+        refits: How many models are fitted to resampled data. An uncertain model's members take their place.
         noise: The standard deviation of each reading, as `Log.sensor_noise` gives it.
         untrained: What the refits start from, for a module that would otherwise keep what it has learned.
         solving: Passed on to `solve`.
@@ -70,8 +70,10 @@ def choose_alpha(
     judged, warnings = trial or Trial(steps=DEFAULT_STEPS), []
     plants = uncertainty.declared(task, uncertainty.as_plant(task, model, data, noise), vary)
     fresh = model if untrained is None or isinstance(model, LearnedModel | Process) else untrained
-    for name in (f"refit {number + 1}" for number in range(refits)):
-        if data is not None and can_learn(fresh):
+    members = uncertainty.members(task, model, data, noise)
+    plants |= {name: Variation(Imperfect(each, task.system), {}) for name, each in members.items()}
+    for name in (f"refit {number + 1}" for number in range(0 if members else refits)):
+        if data is not None and will_learn(fresh, descent):
             try:
                 refit = uncertainty.refitted(task, fresh, data, descent, seeds.stream(seed, name))
             except InputError as error:

@@ -1,26 +1,28 @@
 """Learn a model in rounds: fit, solve, run the controller, add its episodes, refit."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from lmgtorch import checks, seeds
 from lmgtorch.control.controller import Controller
 from lmgtorch.data.collect import collect
 from lmgtorch.data.transitions import FOLDS, Transitions
-from lmgtorch.dynamics import Descent, FitStep, fit
+from lmgtorch.dynamics import Descent, FitStep, LearnedModel, fit
 from lmgtorch.dynamics.fitting import Fitted
 from lmgtorch.dynamics.kinds import name_of
 from lmgtorch.errors import InputError, SolveError
 from lmgtorch.identification.choice import Identified
 from lmgtorch.identification.hidden import with_memory_if_needed
 from lmgtorch.plants import Plant, Simulator
-from lmgtorch.solvers import Auto, Neural, Solver
+from lmgtorch.solvers import Auto, Neural, Riccati, Solver
 from lmgtorch.solvers.check.verdict import MIN_SHARE
 from lmgtorch.solvers.finish import controller_for
+from lmgtorch.solvers.remedies import Attempt
 from lmgtorch.solvers.solve import prepare, solver_of
 from lmgtorch.task import Task
 from lmgtorch.tuning import uncertainty
@@ -29,10 +31,7 @@ _AGREEMENT = 0.002  # of the ranges
 
 
 class Learned(NamedTuple):
-    model: nn.Module
-    held_out_error: dict[str, float]
-    rows_used: int
-    """The other rows were far outside the ranges, or outliers."""
+    fitted: Fitted
     data: Transitions
     random_rounds: int
     """How many rounds took random actions: the first, and any whose model gave no sound controller."""
@@ -42,6 +41,73 @@ class Learned(NamedTuple):
     """How many were run."""
     identified: Identified | None = None
     """What was found, if the plant turned out to need memory."""
+
+    @property
+    def model(self) -> nn.Module:
+        return self.fitted.model
+
+    @property
+    def held_out_error(self) -> dict[str, float]:
+        return self.fitted.held_out_error
+
+    @property
+    def rows_used(self) -> int:
+        """The other rows were far outside the ranges, or outliers."""
+        return self.fitted.rows_used
+
+
+class Posed(NamedTuple):
+    """What a round fits and solves."""
+
+    task: Task
+    model: nn.Module
+    """It has yet to be fitted."""
+    data: Transitions
+    starts: Tensor
+
+
+class Subject(Protocol):
+    """What the rounds learn about."""
+
+    is_fixed: bool
+    """Whether its task is the same in every round."""
+
+    def collect(self, steps: int, controller: Controller | None, seed: int) -> Transitions: ...
+
+    def pose(self, parts: Sequence[Transitions], held_out: Tensor, *, is_last: bool) -> Posed: ...
+
+
+@dataclass
+class _Fixed:
+    task: Task
+    model: nn.Module
+    is_fixed = True
+
+    def pose(self, parts: Sequence[Transitions], held_out: Tensor, *, is_last: bool) -> Posed:
+        data, space = Transitions.join(parts), self.task.state
+        starts = uncertainty.more_like(space, space.confine(data.state[data.first_rows]))
+        return Posed(self.task, self.model, data, starts)
+
+
+@dataclass
+class KnownTask(_Fixed):
+    plant: Plant
+    episode_steps: int | None
+    action_share: float
+
+    def collect(self, steps: int, controller: Controller | None, seed: int) -> Transitions:
+        options: dict[str, Any] = {"episode_steps": self.episode_steps, "action_share": self.action_share}
+        return collect(self.task, self.plant, steps, controller=controller, seed=seed, **options)
+
+
+@dataclass
+class Recorded(_Fixed):
+    """For one round, on data that are there already."""
+
+    data: Transitions
+
+    def collect(self, steps: int, controller: Controller | None, seed: int) -> Transitions:
+        return self.data
 
 
 def learn(
@@ -69,49 +135,81 @@ def learn(
     With `memory`, a built-in model is given the past if the plant shows only part of its state.
     `callback` gets the round's number and each step of its fit.
     """
+    return run_rounds(
+        KnownTask(task, model, plant, episode_steps, action_share),
+        steps,
+        rounds,
+        solver_of(solver, {}),
+        alpha,
+        temperature,
+        memory=memory and not isinstance(plant, Simulator),
+        descent=descent,
+        seed=seed,
+        callback=callback,
+    )
+
+
+def run_rounds(
+    subject: Subject,
+    steps: int,
+    rounds: int,
+    solver: Solver,
+    alpha: float,
+    temperature: float | None,
+    *,
+    memory: bool,
+    descent: Descent | None,
+    seed: int,
+    callback: Callable[[int, FitStep], None] | None = None,
+    on_controller: Callable[[int, Controller], None] | None = None,
+) -> Learned:
+    """`learn` for any subject. `on_controller` gets each controller that explores, with the real steps so far."""
     steps, rounds = checks.whole("data.steps", steps, least=1), checks.whole("data.rounds", rounds, least=1)
     if rounds > steps:
         raise InputError(f"too little data: {steps} steps cannot be shared among {rounds} rounds")
-    quick = solver_of(solver, {}).for_exploring(task) or Auto(quick=True)
     parts: list[Transitions] = []
-    controller = network = earlier = None
+    controller = network = earlier = last_task = None
     random_rounds, held_out = 0, torch.zeros(0, dtype=torch.bool)
     while True:
         number = len(parts) + 1
-        share = steps * number // rounds - sum(map(len, parts))
         round_seed = seeds.stream(seed, f"round {number}")
-        parts.append(
-            collect(
-                task,
-                plant,
-                share,
-                episode_steps=episode_steps,
-                controller=controller,
-                action_share=action_share,
-                seed=round_seed,
-            )
-        )
-        data, random_rounds = Transitions.join(parts), random_rounds + (controller is None)
-        report = None if callback is None else partial(callback, number)
+        parts.append(subject.collect(steps * number // rounds - sum(map(len, parts)), controller, round_seed))
+        random_rounds += controller is None
         # A row that is held out once stays so, since each fit builds on the last.
         held_out = torch.cat([held_out, parts[-1].random_blocks(1 / FOLDS, seeds.stream(round_seed, "held out"))])
+        task, model, data, starts = subject.pose(parts, held_out, is_last=number == rounds)
+        if last_task is not None and last_task.system != task.system:
+            is_alike = task.state.has_axes_of(last_task.state)
+            earlier = earlier.with_ranges_of(task) if is_alike and isinstance(earlier, LearnedModel) else None
+            network = network if is_alike else None
+        report = None if callback is None else partial(callback, number)
         fitted = fit(model, task, data, descent=descent, seed=seed, callback=report, held_out=held_out, earlier=earlier)
-        earlier = fitted.model
-        may_hide = memory and name_of(model) is not None and not isinstance(plant, Simulator)
-        identified = with_memory_if_needed(task, data, earlier, model, seed) if may_hide else None
-        if identified is not None:
+        earlier, last_task, identified = fitted.model, task, None
+        if memory and name_of(model) and (identified := with_memory_if_needed(task, data, earlier, model, seed)):
             fitted = Fitted(identified.model, identified.one_step_error, len(data))
-        if number == rounds or (network is not None and network is controller and _plant_agrees(network, parts[-1])):
-            return Learned(*fitted, data, random_rounds, network, number, identified)
-        starts = uncertainty.more_like(task.state, task.state.confine(data.state[data.first_rows]))
+        may_end = subject.is_fixed and network is not None and network is controller
+        if number == rounds or (may_end and _plant_agrees(network, parts[-1])):
+            return Learned(fitted, data, random_rounds, network, number, identified)
         options: dict[str, Any] = {"temperature": temperature, "starts": starts, "seed": round_seed, "init": network}
-        try:  # this controller need not work from every start, and a network that fails goes on learning
-            problem, _ = prepare(task, fitted.model, alpha, solver=quick, min_share=0, **options)
-            controller = controller_for(problem, quick, may_fail=isinstance(quick, Neural))
-        except SolveError:  # the model is still too poor
-            controller = None
-        else:
-            network = controller if isinstance(quick, Neural) else None
+        controller = _explorer(task, fitted.model, solver, alpha, options)
+        if controller is not None:
+            network = controller if controller.diagnostics.solver == "neural" else None
+            if on_controller is not None:
+                on_controller(len(data), controller)
+
+
+def _explorer(task: Task, model: nn.Module, solver: Solver, alpha: float, options: dict[str, Any]) -> Controller | None:
+    """It need not work from every start, and a network that fails goes on learning. None if the model is too poor."""
+    quick = solver.for_exploring(task) or Auto(quick=True)
+    try:
+        problem, _ = prepare(task, model, alpha, solver=quick, min_share=0, **options)
+        if task.is_episodic and isinstance(quick, Neural) and quick.local_law:
+            law = Attempt.of(problem, Riccati())  # a plant that falls over at once is far easier for it to hold
+            if law.answer and problem.check(law.answer).share >= MIN_SHARE and not problem.target.may_be_beaten:
+                quick = Riccati()
+        return controller_for(problem, quick, may_fail=isinstance(quick, Neural))
+    except SolveError:
+        return None
 
 
 @torch.no_grad()

@@ -1,17 +1,18 @@
 """The plants that a model, its data and its user's uncertainty set leave possible. None of them is the real one."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import torch
 from jaxtyping import Float
-from torch import Tensor, nn
+from torch import Tensor
 
 from lmgtorch import seeds
 from lmgtorch.alpha_search import NOMINAL
 from lmgtorch.data.transitions import Transitions
 from lmgtorch.dynamics import Descent, Exact, fit
 from lmgtorch.dynamics.as_plant import model_as_plant
-from lmgtorch.dynamics.frozen import FrozenModel, Model
+from lmgtorch.dynamics.frozen import FrozenModel, Model, Models
 from lmgtorch.dynamics.learned import learnable_part
 from lmgtorch.dynamics.processes import memory_of
 from lmgtorch.errors import InputError
@@ -36,7 +37,7 @@ _ENOUGH_STARTS = 100
 _DEVIATIONS_PER_MEDIAN = 1.4826  # of a normal distribution
 
 
-def as_plant(task: Task, model: Model, data: Transitions | None, reading_noise: Mapping[str, float] | None) -> Plant:
+def as_plant(task: Task, model: Models, data: Transitions | None, reading_noise: Mapping[str, float] | None) -> Plant:
     """An exact model has a plant's noise and starts. For any other they come from the data."""
     if isinstance(model, Exact):
         return model.plant
@@ -46,9 +47,20 @@ def as_plant(task: Task, model: Model, data: Transitions | None, reading_noise: 
     return model_as_plant(task, frozen, _starts(task, near), reading_noise, disturbance)
 
 
-def before_fitting(task: Task, model: Model) -> Plant:
+def members(
+    task: Task, model: Models, data: Transitions | None, reading_noise: Mapping[str, float] | None
+) -> dict[str, Plant]:
+    """Those of an uncertain model, by name. They have the starts of their mean."""
+    frozen = FrozenModel(model, task, CPU)
+    return {
+        f"member {index + 1}": as_plant(task, frozen.member(index), data, reading_noise)
+        for index in range(frozen.members if frozen.members > 1 else 0)
+    }
+
+
+def before_fitting(task: Task, model: Models) -> Plant:
     """Good only for its parameters, so that a wrong name is found before any data are collected."""
-    return model.plant if isinstance(model, Exact) else StandIn(task, model, _starts(task, None))
+    return model.plant if isinstance(model, Exact) else StandIn(task, lambda x, u: x, _starts(task, None))
 
 
 def declared(task: Task, plant: Plant, uncertainty: UncertaintySet | None) -> dict[str, Variation]:
@@ -77,7 +89,7 @@ def that_apply(
     return [each for each in kept if each], sorted(lacking & {name for each in changes for name in each})
 
 
-def refitted(task: Task, model: nn.Module, data: Transitions, descent: Descent | None, seed: int) -> Model:
+def refitted(task: Task, model: Any, data: Transitions, descent: Descent | None, seed: int) -> Model:
     """Fitted to a random half of the data's blocks.
 
     Such fits scatter about the full one as much as it does about the truth. Drawing with replacement would too,

@@ -139,7 +139,8 @@ class _Run:
         wanted[..., task.set_axes] = self._setpoint[:, : len(task.set_axes)]
         errors = space.wrap(x - wanted) / (high - low)
         least, most, _ = task.action.bounds(u)
-        costs = task.cost_anywhere(x.flatten(0, 1).to(device)) + task.step_action_cost(u.flatten(0, 1).to(device))
+        visited = x.flatten(0, 1).to(device)
+        costs = task.cost_anywhere(visited) + task.step_action_cost(visited, u.flatten(0, 1).to(device))
         is_limited = ((u <= least) | (u >= most)).all(0).any(-1)
         errors = errors[..., self._judged] if task.goal is None else (~self._has_arrived).to(x)[None, :, None]
         return errors, is_limited, costs.cpu().view(steps, -1).sum(0)

@@ -15,11 +15,11 @@ from jaxtyping import Bool
 from torch import Tensor
 
 from lmgtorch.solvers.answer import Answer
-from lmgtorch.solvers.check.rollouts import COSTED_LEGS, Rollouts
+from lmgtorch.solvers.check.rollouts import Rollouts
 from lmgtorch.solvers.check.starts import Starts
 from lmgtorch.solvers.local.regulator import UnstabilisableError
 from lmgtorch.solvers.local.target import Target
-from lmgtorch.solvers.modelled_task import ModelledTask
+from lmgtorch.solvers.modelled_task import COSTED_LEGS, ModelledTask
 
 _TRESPASS_WEIGHT = 5  # touching a forbidden state counts as this many failures
 _FEWEST_ARRIVALS = 0.05
@@ -66,6 +66,8 @@ class Evidence:
         return ~found.works & (must_work | ~is_lost)
 
     def failure(self) -> Failure | None:
+        if self.modelled.task.is_episodic:
+            return self._too_few_starts() or self._worse_than_idle()
         return self._overshoot() or self._instability() or self._too_few_starts() or self._wrong_prediction()
 
     @cached_property
@@ -129,6 +131,17 @@ class Evidence:
             cause,
             f"on its own model the controller {outcome}. Where it fails, {symptom}. {advice}. "
             f"If it need not work from all of these states, {others}",
+        )
+
+    def _worse_than_idle(self) -> Failure | None:
+        costs, main, steps = self.modelled.costs, self.starts.is_main, COSTED_LEGS * self.modelled.crossing_steps
+        cost, idle = (float(each.cost[main].mean()) for each in (self.found, self.idle))
+        if cost <= idle + steps * costs.negligible:
+            return None
+        return Failure(
+            Cause.INACCURATE,
+            f"on its own model the controller pays {cost + steps * costs.floor:.4g} for {steps:,} steps, and doing "
+            f"nothing costs {idle + steps * costs.floor:.4g}. {self.answer.advice}",
         )
 
     def _wrong_prediction(self) -> Failure | None:

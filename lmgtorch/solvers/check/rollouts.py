@@ -1,7 +1,8 @@
 """Run a policy on the model until it is clear, for each start, whether the policy works from there.
 
 Rollouts advance in legs, each as long as the plant's own time scale. After each leg, one that has arrived or settled
-works, and one that has run away, touched a forbidden state or stopped making progress does not.
+works, and one that has run away, touched a forbidden state or stopped making progress does not. An episodic
+task has nowhere to settle, so there a rollout works if it ends its episode in or near the ranges.
 """
 
 import math
@@ -13,11 +14,10 @@ import torch
 from jaxtyping import Bool, Float
 from torch import Tensor
 
-from lmgtorch.solvers.modelled_task import ModelledTask, Path
+from lmgtorch.data.collect import RELEVANT_MARGIN
+from lmgtorch.solvers.modelled_task import COSTED_LEGS, ModelledTask, Path
 from lmgtorch.task import Function
 
-COSTED_LEGS = 4
-"""Costs are summed over this many legs, and no rollout is judged to have settled or stalled before then."""
 _MOST_LEGS = 40
 # Legs without progress after which a rollout has stalled. One that is driven by noise advances by fits and starts.
 _PATIENCE, _PATIENCE_WITH_NOISE = 4, 12
@@ -37,6 +37,7 @@ class Standard:
     """True for the states from which the local law is known to hold the target."""
     target: Tensor | None = None
     """With the law, hovering near this is not enough. A low cost counts only in another valley of the cost."""
+    must_be_steady: bool = True
 
 
 class Rollouts(NamedTuple):
@@ -68,7 +69,7 @@ def roll_out(
     """
     batch = _Batch(modelled, starts, standard, value, noisy)
     generator, steps = torch.Generator().manual_seed(seed), modelled.crossing_steps
-    for leg in range(COSTED_LEGS if value is None else _MOST_LEGS):
+    for leg in range(COSTED_LEGS if value is None or modelled.task.is_episodic else _MOST_LEGS):
         if not len(rows := batch.running.nonzero()[:, 0]):
             break
         noise = None
@@ -109,7 +110,10 @@ class _Batch:
         cost, (moves, overshoots) = costs.mean(0), self._motion(path, on_the_way)
         # Eq. 12 is a small-Δt limit, and overshoots if its gain is high. Actions with limits may rightly chatter.
         results.overshoots[rows] = overshoots & ~self.noisy[rows] & self.noisy.any()
-        done = arrived if task.goal is not None else self._has_settled(rows, after[-1], cost, moves)
+        if task.is_episodic:
+            done = task.state.contains(after[-1], RELEVANT_MARGIN)
+        else:
+            done = arrived if task.goal is not None else self._has_settled(rows, after[-1], cost, moves)
         done &= task.goal is not None or leg + 1 >= COSTED_LEGS
         is_rising = cost > (1 + 1e-3) * results.final_cost[rows]
         failed = lost | results.trespassed[rows]
@@ -137,7 +141,7 @@ class _Batch:
         change = torch.where(self.results.ran_away[rows], rise.abs(), rise)
         is_steady = change <= 1e-3 * cost.abs() + 1e-9 * costs.typical + costs.rounding
         is_cheap = (cost <= standard.cost) | ((cost <= standard.predicted_cost) & (noisy | (moves < _AT_REST)))
-        settled = is_cheap & (is_steady | noisy)
+        settled = is_cheap & (is_steady | noisy | (not standard.must_be_steady))
         if standard.target is not None:
             between = x + torch.linspace(0, 1, 9).to(x)[:, None, None] * self._task.state.wrap(standard.target - x)
             settled &= costs.of_states(between.flatten(0, 1)).view(9, -1).amax(0) > standard.cost

@@ -55,7 +55,9 @@ def choose_starts(modelled: ModelledTask, target: Target, given: Tensor | None) 
         main = given[:1] if (given == given[0]).all() and not has_noise else given
         main, description = main[:: (len(main) - 1) // _MOST_GIVEN + 1].to(modelled.device), "the given starts"
     near, graded = _around_target(modelled, target)
-    if has_noise:  # these then show whether the policy overshoots, which the rollouts near a target do too
+    if task.is_episodic:
+        near, graded = near[:0], graded[:0]
+    elif has_noise:  # these then show whether the policy overshoots, which the rollouts near a target do too
         graded = graded if task.goal is not None else graded[:0]
     elif given is not None or task.goal is not None:  # they serve only to choose the handover for unknown starts
         graded = graded[:0]

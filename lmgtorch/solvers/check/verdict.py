@@ -13,10 +13,11 @@ from lmgtorch.game import Game
 from lmgtorch.policies.local_law import LocalLaw
 from lmgtorch.solvers.answer import Answer
 from lmgtorch.solvers.check.failures import Evidence, Failure
-from lmgtorch.solvers.check.rollouts import COSTED_LEGS, Rollouts, Standard, roll_out
+from lmgtorch.solvers.check.members import costs_on_members, shares_on_members
+from lmgtorch.solvers.check.rollouts import Rollouts, Standard, roll_out
 from lmgtorch.solvers.check.starts import Starts, choose_starts
 from lmgtorch.solvers.local.target import Target, VerifiedLaw
-from lmgtorch.solvers.modelled_task import ModelledTask
+from lmgtorch.solvers.modelled_task import COSTED_LEGS, ModelledTask
 
 MIN_SHARE = 0.9
 _WORTHWHILE = 0.001
@@ -46,6 +47,7 @@ class Check:
         self._modelled, self._task, self._target = modelled, modelled.task, target
         self._given, self.min_share, self._seed = starts, min_share, seed
         self._verdicts: WeakKeyDictionary[nn.Module, Verdict] = WeakKeyDictionary()
+        self._member_costs: WeakKeyDictionary[nn.Module, Tensor] = WeakKeyDictionary()
 
     @cached_property
     def starts(self) -> Starts:
@@ -73,7 +75,25 @@ class Check:
         ours, theirs = self(one), self(other)
         if ours.failure is not None or ours.share < theirs.share:
             return False
+        if self._modelled.model.members > 1:
+            return self.cost_on_members(one) < (1 - _WORTHWHILE) * self.cost_on_members(other)
         return bool(self.gains(ours.rollouts, theirs.rollouts).mean() > _WORTHWHILE)
+
+    def cost_on_members(self, answer: Answer) -> float:
+        """The mean over the worst 1 − α of an uncertain model's members."""
+        if (key := _identity(answer)) not in self._member_costs:
+            starts = self.starts.states[self.starts.is_main]
+            self._member_costs[key] = costs_on_members(self._modelled, answer.policy.in_chunks, starts)
+        return float(answer.game.mean_of_worst(self._member_costs[key]))
+
+    def shares_on_members(self, answer: Answer) -> tuple[float, ...]:
+        """Of the starts that work on the mean model. Each member has its own rest point, so coming near is enough."""
+        starts, standard = self.starts.states[self.starts.is_main & self(answer).rollouts.works], self._standard(answer)
+        if self._modelled.model.members == 1 or not len(starts):
+            return ()
+        near = max(standard.cost, standard.predicted_cost) + _MOST_BELIEVED * self._modelled.costs.typical
+        standard = Standard(near, is_captured=standard.is_captured, must_be_steady=False)
+        return shares_on_members(self._modelled, answer.policy.in_chunks, starts, standard, answer.value.forward)
 
     def gains(self, one: Rollouts, other: Rollouts) -> Tensor:
         """For each start, about the share of the cost that `one` saves. It is ±1 if only one of the two works."""
@@ -117,7 +137,7 @@ class Check:
 
     def _standard(self, answer: Answer) -> Standard:
         rest, allowance = self._target.rest, self._modelled.costs.negligible
-        if self._task.goal is not None:
+        if self._task.goal is not None or self._task.is_episodic:
             return Standard()
         if answer.local_law is not None:
             return self._standard_with(answer.local_law)

@@ -9,6 +9,7 @@ import torch
 from lmgtorch.baselines.base import Baseline
 from lmgtorch.baselines.bounded import BoundedBaseline
 from lmgtorch.baselines.gaussian import GaussianBaseline
+from lmgtorch.baselines.joint_cost import JointCost
 from lmgtorch.basis.base import Basis
 from lmgtorch.errors import InputError
 from lmgtorch.policies.action_nodes import ActionNodePolicy
@@ -76,13 +77,17 @@ class LimitedActions(Actions):
     def baseline(self, problem: Problem, basis: Basis) -> BoundedBaseline:
         task, costs, plain, rest = self.task, problem.modelled.costs, self.plain_baseline(), problem.target.rest
         lookahead = self.lookahead or self._default_lookahead(problem, basis)
+        nodes = plain.grid(problem.modelled.sample_states).actions
         return BoundedBaseline(
             task.system,
             plain.nodes,
             # A uniform π⁰ drifts toward the middle action. The game prices any other action as effort, and more so as α
             # grows, so the controller would settle off its target.
             tilt=None if rest is None else plain.tilt_toward(rest.action),
-            costs=costs.of_actions(plain.grid(problem.modelled.sample_states).actions).tolist(),
+            costs=None
+            if task.has_joint_cost
+            else costs.of_actions(costs.cheapest.expand(len(nodes), -1), nodes).tolist(),
+            joint_cost=JointCost.of(costs.of_actions, task.state, nodes) if task.has_joint_cost else None,
             lookahead=lookahead,
             forbidden=None if task.forbidden is None else task.forbidden_region(problem.modelled.sample_states).map,
             penalty=problem.penalty * lookahead * costs.scale,

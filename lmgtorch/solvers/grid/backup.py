@@ -31,7 +31,7 @@ class Backup:
     """Works through its states in chunks. A move that reaches the goal ends there."""
 
     def __init__(self, equation: Equation, basis: Basis, baseline: Baseline, states: Tensor, *, reused: bool) -> None:
-        self._game, self._basis = equation.game, basis
+        self._game, self._basis, self._baseline = equation.game, basis, baseline
         self._pinned = equation.task.in_goal(states) & baseline.pins_goal
         self.cost = state_costs(equation, basis, baseline)(states).masked_fill(self._pinned, 0)
         entries = len(states) * baseline.successor_count * basis.numbers_per_state
@@ -48,12 +48,16 @@ class Backup:
             self._chunks.append(_Chunk(moves.states, sample, moves.log_weights, moves.costs, carries))
 
     def __call__(self, weights: Tensor) -> Float[Tensor, " n"]:
-        soft = [self._game.soft_expectation(_outcomes(chunk, weights), chunk.log_weights) for chunk in self._chunks]
+        soft = [
+            self._game.soft_expectation(self._baseline.merged(self._game, _outcomes(chunk, weights)), chunk.log_weights)
+            for chunk in self._chunks
+        ]
         return (self.cost + torch.cat(soft)).masked_fill(self._pinned, 0)
 
     def exit_probability(self) -> Float[Tensor, " n"]:
         """The baseline's chance of stepping into the goal."""
-        return torch.cat([((chunk.carries == 0) * chunk.log_weights.exp()).sum(-1) for chunk in self._chunks])
+        ends = ((chunk.carries == 0).to(self.cost).unflatten(1, (len(chunk.log_weights), -1)) for chunk in self._chunks)
+        return torch.cat([each.mean(-1) for each in ends]) @ self._chunks[0].log_weights.exp()
 
     def derivative(self, weights: Tensor) -> LinearMap:
         """The change of T v for a change of the weights: an expectation under the Eq. 9 chain."""
@@ -61,7 +65,9 @@ class Backup:
         return lambda change: torch.cat([part(change) for part in parts])
 
     def _expectation(self, chunk: _Chunk, weights: Tensor) -> LinearMap:
-        chain = self._game.joint_tilt(_outcomes(chunk, weights), chunk.log_weights)
+        game, baseline, outcomes = self._game, self._baseline, _outcomes(chunk, weights)
+        tilt = game.joint_tilt(baseline.merged(game, outcomes), chunk.log_weights)
+        chain = (tilt[..., None] * baseline.shares(game, outcomes)).flatten(1)
         likely = chain > _NEGLIGIBLE
         if likely.sum() > likely.numel() / 2:
             dense = chunk.carries * chain

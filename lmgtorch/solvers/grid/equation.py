@@ -35,7 +35,7 @@ class Equation:
 
     def successors(self, baseline: Baseline, x: Tensor) -> Successors:
         arrives = None if self.task.goal is None else self.task.arrives
-        return baseline.successors(self.modelled.checked_model, x, arrives)
+        return baseline.successors(self.modelled.checked_outcomes, x, arrives)
 
     def relative_rms(self, residual: Tensor) -> float:
         return float(residual.square().mean().sqrt()) / self.cost_scale

@@ -55,6 +55,8 @@ def _solve(
     report: Callable[[float], None],
 ) -> Solution:
     task, exponent = equation.task, equation.game.exponent
+    if equation.modelled.model.is_uncertain:
+        raise InputError("on an uncertain model the game is not linear in z, so solver=paper cannot solve it")
     basis = PaperBasis(basis.space, basis.resolution, exponent)
     nodes = basis.nodes(equation.device)
     backup = Backup(equation, basis, baseline, nodes, reused=False)

@@ -11,6 +11,7 @@ import torch
 
 from lmgtorch import checks
 from lmgtorch.baselines.base import Baseline
+from lmgtorch.baselines.uncertain import on_model, plain
 from lmgtorch.basis.base import Basis
 from lmgtorch.errors import InputError, SolveError, TooLargeError
 from lmgtorch.solvers.answer import Answer
@@ -92,7 +93,7 @@ class GridSolver(GridOptions, Solver):
     def solve(self, problem: Problem) -> Answer:
         task, modelled = problem.task, problem.modelled
         actions, bases, method = actions_of(task, self.action_nodes, self.lookahead), self.bases(task), self.method()
-        baseline, fitted = actions.baseline(problem, bases[0]), set[tuple[Basis, Baseline]]()
+        baseline, fitted = on_model(actions.baseline(problem, bases[0]), modelled.model), set[tuple[Basis, Baseline]]()
 
         def solve_on(
             equation: Equation, basis: Basis, baseline: Baseline, start: Function | None, watch: Report | None = None
@@ -128,7 +129,7 @@ class GridSolver(GridOptions, Solver):
             solver=self.name,
             game=problem.game,
             value=value,
-            policy=actions.policy(problem, value, solution.baseline),
+            policy=actions.policy(problem, value, plain(solution.baseline)),
             step_cost=_step_cost(problem, solution, value),
             is_fine=len(task.state) <= FINE_GRID_AXES and measured.within(_SMALL_RESIDUAL),
             residual=measured.residual,

@@ -13,6 +13,7 @@ from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
 from lmgtorch.baselines.base import Baseline
+from lmgtorch.baselines.uncertain import Uncertain
 from lmgtorch.basis.base import LinearMap
 from lmgtorch.basis.multilinear import Multilinear, interpolate
 from lmgtorch.game import Game
@@ -29,6 +30,8 @@ _DEVICE_CHUNK = 2**24
 _STICKY = 0.5
 _STICKY_SHARE, _FEWEST_STICKY = 0.01, 4000
 
+Merge = Callable[[Game, Tensor], Tensor] | None
+
 
 class Cells(NamedTuple):
     """Where the successors of some states lie."""
@@ -38,17 +41,16 @@ class Cells(NamedTuple):
     position: Int[Tensor, "state k n"]
     goes_on: Bool[Tensor, "k n"] | None
     """False for a move that reaches the goal."""
-    intrusions: Int[Tensor, "k n"] | None
-    """How many penalties a move pays for touching forbidden states."""
+    surcharges: Float[Tensor, "k n"] | None
 
     @classmethod
-    def empty(cls, equation: Equation, actions: int, states: int) -> "Cells":
-        shape, device = (actions, states), equation.device
+    def empty(cls, equation: Equation, baseline: Baseline, states: int) -> "Cells":
+        shape, device = (baseline.successor_count, states), equation.device
         return cls(
             torch.empty(shape, dtype=torch.int32, device=device),
             torch.empty((len(equation.task.state), *shape), dtype=torch.int16, device=device),
             None if equation.task.goal is None else torch.empty(shape, dtype=torch.bool, device=device),
-            None if equation.task.forbidden is None else torch.empty(shape, dtype=torch.uint8, device=device),
+            torch.empty(shape, dtype=torch.float32, device=device) if baseline.has_surcharges else None,
         )
 
 
@@ -57,7 +59,7 @@ def working_bytes(basis: Multilinear, baseline: Baseline, device: torch.device) 
     successors, dimensions = basis.node_count * baseline.successor_count, len(basis.space)
     chunk = min(successors, _CHUNK.get(device.type, _DEVICE_CHUNK))
     return (
-        successors * (6 + 2 * dimensions)
+        successors * (6 + 2 * dimensions + 3 * baseline.has_surcharges)
         + 8 * basis.node_count
         + 8 * chunk * (12 * dimensions + 3 * basis.numbers_per_state)
     )
@@ -72,21 +74,23 @@ class TabledBackup:
 
     def __init__(self, equation: Equation, basis: Multilinear, baseline: Baseline, spare_bytes: int) -> None:
         self.basis, self._fit, self._lookahead = basis, basis.fitter(equation.device), baseline.lookahead
-        self._state_costs, self._penalty = state_costs(equation, basis, baseline), baseline.penalty
+        self._state_costs, self._baseline = state_costs(equation, basis, baseline), baseline
+        # The compiled kernel is made again for each new object that it is given.
+        self._merged = baseline.merged if isinstance(baseline, Uncertain) else None
         self.cost = torch.empty(basis.node_count, dtype=torch.float64, device=equation.device)
         self.pinned = torch.empty(basis.node_count, dtype=torch.bool, device=equation.device)
         self._offsets = basis.corner_offsets(self.cost)
         actions, states = baseline.successor_count, torch.arange(basis.node_count, device=equation.device)
         parts = states.split(max(1, _CHUNK.get(equation.device.type, _DEVICE_CHUNK) // actions))
         # All that stays is allocated first. Among the model's temporaries it would fragment the heap by gigabytes.
-        self._chunks = [Cells.empty(equation, actions, len(part)) for part in parts]
+        self._chunks = [Cells.empty(equation, baseline, len(part)) for part in parts]
         stickiness = torch.empty_like(self.cost)
         for part, cells in zip(parts, self._chunks, strict=True):
             stickiness[part] = self._fill(cells, equation, baseline, part).amax(0)
         most = stickiness.topk(min(max(int(_STICKY_SHARE * len(states)), _FEWEST_STICKY), len(states)))
         self.sticky = most.indices[: max(int((most.values > _STICKY).sum()), 1)].sort().values
-        self._sticky_cells = Cells.empty(equation, actions, len(self.sticky))
-        self.own_weights = self._fill(self._sticky_cells, equation, baseline, self.sticky)
+        self._sticky_cells = Cells.empty(equation, baseline, len(self.sticky))
+        self._own_weights = self._fill(self._sticky_cells, equation, baseline, self.sticky)
         entries = basis.node_count * baseline.successor_count * basis.numbers_per_state
         self._stores = entries <= min(MOST_STORED_ENTRIES, spare_bytes // _BYTES_PER_ENTRY)
         self._weights = self.cost[:0]
@@ -95,7 +99,7 @@ class TabledBackup:
     def __call__(self, game: Game, values: Float[Tensor, " nodes"], dtype: torch.dtype) -> Float[Tensor, " nodes"]:
         """T v − v. The kernel works in `dtype`."""
         self._weights = weights = self._fit(values.to(dtype)).mul_(game.discount**self._lookahead)
-        shared = game, self.log_weights.to(dtype), self._prices.to(dtype)
+        shared = game, self._merged, self.log_weights.to(dtype), self._prices.to(dtype)
         if not self._stores:
             parts = (_FUSED(*shared, weights, self._offsets, *cells) for cells in self._chunks)
         else:
@@ -103,7 +107,7 @@ class TabledBackup:
                 self._matrices.clear()
                 self._matrices[dtype] = [self._matrix(cells, dtype) for cells in self._chunks]
             parts = (
-                _soften(*shared, matrix(weights).view(cells.corner.shape), cells.goes_on, cells.intrusions)
+                _soften(*shared, matrix(weights).view(cells.corner.shape), cells.goes_on, cells.surcharges)
                 for matrix, cells in zip(self._matrices[dtype], self._chunks, strict=True)
             )
         change, first = self.cost - values, 0
@@ -112,10 +116,14 @@ class TabledBackup:
             first += len(part)
         return change if self._chunks[0].goes_on is None else torch.where(self.pinned, -values, change)
 
-    def sticky_outcomes(self) -> Float[Tensor, "k sticky"]:
-        """r + γ·v′ for each action of the sticky states, as of the last call."""
-        corner, position, goes_on, intrusions = self._sticky_cells
-        return _outcomes(self._prices, _ahead(self._weights, self._offsets, corner, position), goes_on, intrusions)
+    def sticky_outcomes(self, game: Game) -> tuple[Float[Tensor, "sticky k"], Float[Tensor, "sticky k"]]:
+        """For each action of the sticky states as of the last call: r + γ·v′, and the state's own weight in v′."""
+        corner, position, goes_on, surcharges = self._sticky_cells
+        outcomes = _outcomes(
+            self._prices, _ahead(self._weights, self._offsets, corner, position), goes_on, surcharges
+        ).T
+        shares = self._baseline.shares(game, outcomes)
+        return self._baseline.merged(game, outcomes), (shares * self._own_weights.T.reshape(shares.shape)).sum(-1)
 
     def tensors(self) -> Iterator[Tensor]:
         """All that it depends on."""
@@ -130,15 +138,15 @@ class TabledBackup:
         self.cost[states] = self._state_costs(x).masked_fill(pinned, 0)
         moves = equation.successors(baseline, x)
         self.log_weights = moves.log_weights
-        self._prices = torch.stack([moves.action_costs, torch.full_like(moves.action_costs, self._penalty)])[..., None]
+        self._prices = moves.action_costs[:, None]
         ahead = task.state.confine(moves.states.transpose(0, 1))
         corner, position = basis.cell_of(ahead)
         cells.corner.copy_(corner)
         cells.position.copy_((position * _STEPS_PER_CELL).round().permute(2, 0, 1))
         if (goes_on := cells.goes_on) is not None and moves.goes_on is not None:
             goes_on.copy_(moves.goes_on.T & ~pinned)
-        if cells.intrusions is not None and moves.penalties is not None:
-            cells.intrusions.copy_((moves.penalties.T / self._penalty).round())
+        if cells.surcharges is not None and moves.surcharges is not None:
+            cells.surcharges.copy_(moves.surcharges.T)
         apart = task.state.wrap(ahead - x).abs() / x.new_tensor(task.state.spacing(basis.node_counts))
         return (1 - apart).clamp(min=0).prod(-1) * (1 if goes_on is None else goes_on)
 
@@ -153,21 +161,28 @@ def _ahead(weights: Tensor, offsets: Tensor, corner: Tensor, position: Tensor) -
 
 
 def _outcomes(
-    prices: Float[Tensor, "2 k 1"], ahead: Tensor, goes_on: Tensor | None, intrusions: Tensor | None
+    prices: Float[Tensor, "k 1"], ahead: Tensor, goes_on: Tensor | None, surcharges: Tensor | None
 ) -> Float[Tensor, "k n"]:
-    """`prices` holds each action's cost, and then the penalty."""
-    costs = prices[0] if intrusions is None else prices[0] + prices[1] * intrusions
+    costs = prices if surcharges is None else prices + surcharges
     return costs + (ahead if goes_on is None else ahead * goes_on)
 
 
 def _soften(
-    game: Game, log_weights: Tensor, prices: Tensor, ahead: Tensor, goes_on: Tensor | None, intrusions: Tensor | None
+    game: Game,
+    merged: Merge,
+    log_weights: Tensor,
+    prices: Tensor,
+    ahead: Tensor,
+    goes_on: Tensor | None,
+    surcharges: Tensor | None,
 ) -> Tensor:
-    return game.quick_soft_expectation(_outcomes(prices, ahead, goes_on, intrusions), log_weights[:, None])
+    outcomes = _outcomes(prices, ahead, goes_on, surcharges)
+    return game.quick_soft_expectation(outcomes if merged is None else merged(game, outcomes.T).T, log_weights[:, None])
 
 
 def _backup(
     game: Game,
+    merged: Merge,
     log_weights: Tensor,
     prices: Tensor,
     weights: Tensor,
@@ -175,9 +190,9 @@ def _backup(
     corner: Tensor,
     position: Tensor,
     goes_on: Tensor | None,
-    intrusions: Tensor | None,
+    surcharges: Tensor | None,
 ) -> Tensor:
-    return _soften(game, log_weights, prices, _ahead(weights, offsets, corner, position), goes_on, intrusions)
+    return _soften(game, merged, log_weights, prices, _ahead(weights, offsets, corner, position), goes_on, surcharges)
 
 
 class _Fused:
@@ -186,7 +201,7 @@ class _Fused:
     def __init__(self) -> None:
         self._kernel: Callable[..., Tensor] | None = None
 
-    def __call__(self, game: Game, *tensors: Any) -> Tensor:
+    def __call__(self, game: Game, merged: Merge, *tensors: Any) -> Tensor:
         from torch._dynamo import mark_dynamic  # noqa: PLC0415  (this import takes seconds)
         from torch._dynamo.exc import TorchDynamoException  # noqa: PLC0415
 
@@ -195,11 +210,11 @@ class _Fused:
             if tensor is not None and tensor.shape[-1] > 1:
                 mark_dynamic(tensor, tensor.ndim - 1)
         try:
-            return self._kernel(game, *tensors)
+            return self._kernel(game, merged, *tensors)
         except TorchDynamoException as error:
             warnings.warn(f"The solver's kernel cannot be compiled, so it runs slower: {error}"[:300], stacklevel=1)
             self._kernel = _backup
-            return self._kernel(game, *tensors)
+            return self._kernel(game, merged, *tensors)
 
 
 _FUSED = _Fused()

@@ -189,9 +189,9 @@ class _Iteration:
         low, high = change.sub_(gain).aminmax()
         size = float(high.clamp(min=0) - low.clamp(max=0)) / self._equation.cost_scale
         if relax:
-            own = self._discount * backup.own_weights
+            outcomes, own = backup.sticky_outcomes(self._game)
             change[backup.sticky] = _own_change(
-                self._game, backup.sticky_outcomes().T, own.T, backup.log_weights, change[backup.sticky]
+                self._game, outcomes, self._discount * own, backup.log_weights, change[backup.sticky]
             )
         return change.add_(values), _Iterate(values, size, float(gain))
 

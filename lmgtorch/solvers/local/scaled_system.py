@@ -63,10 +63,10 @@ class ScaledSystem:
         return self.modelled.costs.of_states(self.unscaled(z)[0]) + self.action_cost(z)
 
     def action_cost(self, z: Float[Tensor, "n size"]) -> Float[Tensor, " n"]:
-        u = self.unscaled(z)[1]
+        x, u = self.unscaled(z)
         if self._price is not None:
             return u.square() @ self._price
-        return self._between_choices(lambda u: self.modelled.costs.of_actions(u)[:, None], u)[:, 0]
+        return self._between_choices(lambda u: self.modelled.costs.of_actions(x, u)[:, None], u)[:, 0]
 
     def expansion(self, z: Float[Tensor, " size"]) -> Expansion:
         gradient = _jacobian(lambda z: self.cost(z)[:, None], z, self._cost_rounding ** (1 / 3))[0]

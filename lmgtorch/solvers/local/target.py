@@ -50,7 +50,7 @@ class Target:
 
     @cached_property
     def rest(self) -> RestPoint | None:
-        """The cheapest state that can be held. None with a goal, or if no state can be held."""
+        """The cheapest state that can be held. None if there is none, or if the task has no single target."""
         if self._rough is None:
             return None
         z = self._rough if self._smooth is None else self._smooth.z
@@ -86,7 +86,7 @@ class Target:
     def remark(self) -> str | None:
         """For the user, if the controller will settle noticeably away from the cheapest state."""
         costs = self._modelled.costs
-        if self.rest is None or not costs.of_states(self.rest.state[None]) > costs.negligible:
+        if self.rest is None or self._task.is_episodic or not costs.of_states(self.rest.state[None]) > costs.negligible:
             return None
         held, cheapest = (self._task.state.label(x) for x in (self.rest.state, costs.cheapest))
         return f"The cost is lowest near {cheapest}, but the best state that the model can hold is {held}"
@@ -118,7 +118,9 @@ class Target:
 
     @cached_property
     def _rough(self) -> Tensor | None:
-        return rest_point.search(self._system) if self._task.goal is None else None
+        # An axis that never moves, such as where a target lies, gives each episode a rest point of its own.
+        has_many = self._task.is_episodic and not self._modelled.typical_move.all()
+        return rest_point.search(self._system) if self._task.goal is None and not has_many else None
 
     @cached_property
     def _smooth(self) -> rest_point.SmoothRestPoint | None:

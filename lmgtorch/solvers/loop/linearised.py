@@ -147,11 +147,14 @@ class Linearised:
 
     @cached_property
     def action_weights(self) -> Array:
-        if self.task.action_cost is None:
+        if not self.task.has_action_cost:
             return np.zeros((self.actions, self.actions))
         steps = self._state.new_tensor(_STEP * self.widths[self.size :][: self.actions])
         centre = self.task.action.middle(steps)
-        return np.diag(_second_derivatives(self.task.step_action_cost, centre, steps).diagonal().clip(min=0) / 2)
+        curvature = _second_derivatives(
+            lambda u: self.task.step_action_cost(self._state.expand(len(u), -1), u), centre, steps
+        )
+        return np.diag(curvature.diagonal().clip(min=0) / 2)
 
     @cached_property
     def _pull(self) -> Array:

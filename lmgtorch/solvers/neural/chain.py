@@ -5,6 +5,7 @@ attains it. So v is the cost to go of the best random policy that pays τ·KL at
 imposed along that policy's rollouts.
 """
 
+from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -21,9 +22,11 @@ from lmgtorch.solvers.local.target import VerifiedLaw
 from lmgtorch.solvers.neural.barrier import Barrier
 from lmgtorch.solvers.neural.gradients import differentiable
 from lmgtorch.solvers.neural.limits import Limits
+from lmgtorch.solvers.neural.members import adverse_step
 from lmgtorch.solvers.neural.perturbations import Perturbations
 from lmgtorch.solvers.neural.restarts import restart_states
 from lmgtorch.solvers.problem import Problem
+from lmgtorch.task import Function
 
 ROLLOUTS, STEPS = 256, 16
 _CLIP_EVERY, _LARGEST_GRADIENT = 4, 5  # steps, and medians
@@ -55,16 +58,18 @@ class Chain:
         problem: Problem,
         perturbations: Perturbations,
         policy: NetworkPolicy,
+        value: Function,
         episode_steps: int,
         generator: torch.Generator,
     ) -> None:
         task, modelled, x = problem.task, problem.modelled, problem.modelled.sample_states
         self._problem, self._task, self._policy, self._generator = problem, task, policy, generator
+        self._value = value
         self._softness, self._episode_steps = problem.game.temperature / (1 - policy.alpha), episode_steps
         self._state_cost = differentiable("the cost", lambda x: task.state_cost(task.state.wrap(x)), x)
-        self._action_cost = task.action_cost and differentiable(
-            "the action cost", task.action_cost, modelled.sample_actions
-        )
+        self._action_cost = None
+        if task.has_action_cost:
+            self._action_cost = differentiable("the action cost", task.cost_of_action, x, modelled.sample_actions)
         self._first_heat = _HOTTER_TO_SEARCH if task.goal or task.forbidden else _HOTTER
         self._limits = Limits(modelled)
         self._barrier = None if task.forbidden is None else Barrier(problem)
@@ -113,11 +118,12 @@ class Chain:
 
     def _next_states(self, model: FrozenModel, x: Tensor, command: Tensor) -> Float[Tensor, "n state"]:
         """The model is tried with every combination of choices, so it needs no gradient with respect to those."""
+        step = partial(adverse_step, model, game=self._problem.game, value=self._value, generator=self._generator)
         if not self._policy.layout.choices:
-            return model.forward(x, self._perturbations.amplified(command, self.settings))
+            return step(x, self._perturbations.amplified(command, self.settings))
         actions, weights = self._policy.layout.alternatives(command)
         actions = self._perturbations.amplified(actions.flatten(1), self.settings).view(-1, actions.shape[-1])
-        ahead = model.forward(x.repeat_interleave(weights.shape[1], 0), actions).view(*weights.shape, -1)
+        ahead = step(x.repeat_interleave(weights.shape[1], 0), actions).view(*weights.shape, -1)
         return x + (weights[..., None] * self._task.state.wrap(ahead - x[:, None])).sum(1)
 
     def _step_costs(self, path: Tensor, commands: Tensor, effort: float) -> Float[Tensor, "steps n"]:
@@ -125,9 +131,10 @@ class Chain:
         total = self._state_cost(path[:-1].flatten(0, 1)) - costs.state_floor
         if self._action_cost is not None:
             actions, weights = self._policy.layout.alternatives(commands.flatten(0, 1))
-            total = total + effort * (
-                weights * (self._action_cost(actions.flatten(0, 1)) - costs.action_floor).view_as(weights)
-            ).sum(1)
+            x = path[:-1].flatten(0, 1).repeat_interleave(weights.shape[1], 0)
+            added = self._action_cost(x, actions.flatten(0, 1)) - costs.action_floor
+            # A joint cost may be what rewards acting at all, so it is never eased.
+            total = total + (1 if self._task.has_joint_cost else effort) * (weights * added.view_as(weights)).sum(1)
         return total.view(commands.shape[:2])
 
     def _divergences(

@@ -17,11 +17,12 @@ _MOST_WRONG = 0.25  # of the states
 _ADVICE = "Write it with torch operations, without detach(), NumPy, rounding or changes in place"
 
 
-def differentiable(name: str, function: Callable[[Tensor], Tensor], sample: Tensor) -> Callable[[Tensor], Tensor]:
+def differentiable(name: str, function: Callable[..., Tensor], *samples: Tensor) -> Callable[..., Tensor]:
     """A cost as a function that keeps its gradient, in whichever precision it works."""
     try:
         with torch.enable_grad():
-            result, dtype = checks.call_in_own_precision(name, function, given := sample.clone().requires_grad_())
+            given = [each.clone().requires_grad_() for each in samples]
+            result, dtype = checks.call_in_own_precision(name, function, *given)
             if result.requires_grad:
                 torch.autograd.grad(result.sum(), given, allow_unused=True)
     except (InputError, RuntimeError) as error:
@@ -29,7 +30,7 @@ def differentiable(name: str, function: Callable[[Tensor], Tensor], sample: Tens
         raise SolveError(
             f"the neural solver cannot differentiate {name}: {_first_sentence(reason)}. {_ADVICE}"
         ) from error
-    return lambda rows: torch.as_tensor(function(rows.to(dtype, copy=True))).to(rows)
+    return lambda *rows: torch.as_tensor(function(*(each.to(dtype, copy=True) for each in rows))).to(rows[0])
 
 
 @torch.enable_grad()

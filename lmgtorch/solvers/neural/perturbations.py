@@ -80,7 +80,7 @@ class Perturbations:
         for _ in range(check.steps):
             readings = self.readings(x, settings, generator)
             commands.append(policy(x if readings is None else readings))
-            total += goes_on * (costs.of_states(x) + costs.of_actions(commands[-1]))
+            total += goes_on * (costs.of_states(x) + costs.of_actions(x, commands[-1]))
             actions = self.amplified(self.delayed(commands, settings), settings)
             parts = zip(self._models, x.tensor_split(count), actions.tensor_split(count), strict=True)
             ahead = torch.cat([model.forward(own, u) for model, own, u in parts])

@@ -13,7 +13,7 @@ from lmgtorch.errors import InputError, SolveError
 from lmgtorch.solvers.answer import Answer
 from lmgtorch.solvers.base import Solver
 from lmgtorch.solvers.checkpoint import Checkpoint, Checkpoints, Saved
-from lmgtorch.solvers.handover import joined
+from lmgtorch.solvers.handover import NARROWER, joined
 from lmgtorch.solvers.local.region import SIZES
 from lmgtorch.solvers.local.target import VerifiedLaw
 from lmgtorch.solvers.neural.gradients import require_model_gradient
@@ -93,6 +93,8 @@ class Neural(Solver):
         if problem.temperature_is_default and problem.task.bounded:
             problem = problem.with_game(temperature=_DEFAULT_TEMPERATURE * _cost_at_starts(problem))
         first = self.horizon or max(problem.modelled.crossing_steps // 2, _SHORTEST_HORIZON)
+        if problem.task.is_episodic and not self.horizon:
+            first = min(first, max(problem.task.episode_steps or first, 2))
         first *= 1 if self.horizon or problem.task.goal is None else _LONGER_TO_A_GOAL
         answers = []
         for number in range(self.attempts):
@@ -162,6 +164,8 @@ class Neural(Solver):
         if (law := self._law(problem)) is None:
             return [answer]
         sizes = [max(law.safe_size, 1)] if only_likeliest else SIZES
+        if problem.modelled.model.members > 1:
+            sizes = NARROWER[:1] if only_likeliest else [*NARROWER[::-1], *SIZES]
         ways = [(law, size) for size in sizes]
         if problem.uncertainty and not only_likeliest:
             ways += [(other, 1) for other in map(problem.target.law, _GENTLER) if isinstance(other, VerifiedLaw)]
@@ -174,7 +178,7 @@ class Neural(Solver):
 
         def samples() -> Iterator[Tensor]:
             x, u = task.state.scatter(2**16, modelled.device), modelled.sample_actions
-            yield from (problem.check.starts.states, x, u, task.step_cost(x), task.step_action_cost(u))
+            yield from (problem.check.starts.states, x, u, task.step_cost(x), task.step_action_cost(x[: len(u)], u))
             yield from (task.in_goal(x), task.is_forbidden(x), modelled.model(modelled.sample_states, u))
             yield from () if problem.init is None else problem.init.state_dict().values()
 
@@ -207,6 +211,8 @@ def _standing(problem: Problem, perturbations: Perturbations, answer: Answer) ->
     cost = float(verdict.rollouts.cost[problem.check.starts.is_main].mean())
     if problem.uncertainty:  # or the least robust policy would win
         cost = perturbations.mean_cost(answer.policy.in_chunks)
+    elif problem.modelled.model.members > 1:
+        cost = problem.check.cost_on_members(answer)
     return Standing(verdict.failure is None, verdict.share, cost)
 
 

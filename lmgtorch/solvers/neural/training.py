@@ -51,7 +51,7 @@ class Training:
         self.has_inherited = _take_weights(problem.init, self._value, self._policy)
         self._lagging = copy.deepcopy(self._value.network)
         self.perturbations = Perturbations(problem)
-        self._chain = Chain(problem, self.perturbations, self._policy, episode, self._generator)
+        self._chain = Chain(problem, self.perturbations, self._policy, self._ranking, episode, self._generator)
         self._imitation = law and Imitation(problem, law, self._policy, self._generator)
         self._value_optimiser = Soap(self._value.network.requires_grad_().layers)
         warm_up = WARM_UP if self.has_inherited else _POLICY_WARM_UP
@@ -114,6 +114,10 @@ class Training:
         for name, tensor in self.state().items():
             tensor.copy_(state[name])
         self._generator.set_state(state["generator"])
+
+    def _ranking(self, x: Tensor) -> Tensor:
+        """Rises with v."""
+        return self._lagging.forward(self._value.features.forward(x))[:, 0].abs() * ~self._problem.task.in_goal(x)
 
     def _saturation(self, features: Tensor) -> Tensor:
         """A penalty that keeps the outputs for ranges out of the flat ends of their tanh, where they would stick."""
@@ -186,7 +190,9 @@ def _take_weights(init: Controller | None, value: NetworkValue, policy: NetworkP
     for new, old in ((value.network, old_value.network), (policy.network, old_policy.network)):
         # The local law's inputs come last, and one of the two models may have no law.
         weights, inputs = old.state_dict(), new.sizes[0]
-        weights["matrices.0"] = functional.pad(weights["matrices.0"], (0, inputs - old.sizes[0]))
+        first = functional.pad(weights["matrices.0"], (0, inputs - old.sizes[0]))
+        matrix, shift = policy.features.in_terms_of(old_policy.features, first)
+        weights["matrices.0"], weights["biases.0"] = first @ matrix, weights["biases.0"] + first @ shift
         new.load_state_dict(weights)
     value.scale = old_value.scale
     return True

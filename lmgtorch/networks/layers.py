@@ -1,0 +1,29 @@
+"""A stack of layers for a network that is fitted to data."""
+
+import itertools
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+
+def layers(sizes: Sequence[int]) -> nn.Sequential:
+    """It gives 0 until it is trained. Its activation is smooth, because solvers differentiate it."""
+    *inner, last = (nn.Linear(a, b, dtype=torch.float64) for a, b in itertools.pairwise(sizes))
+    nn.init.zeros_(last.weight)
+    nn.init.zeros_(last.bias)
+    return nn.Sequential(*itertools.chain.from_iterable((layer, nn.SiLU()) for layer in inner), last)
+
+
+class StackedLinear(nn.Module):
+    """Independent layers side by side, from (copies, n, inputs) to (copies, n, outputs)."""
+
+    def __init__(self, copies: int, inputs: int, outputs: int) -> None:
+        super().__init__()
+        self.weight, self.bias = (
+            nn.Parameter((2 * torch.rand(shape, dtype=torch.float64) - 1) / inputs**0.5)
+            for shape in ((copies, outputs, inputs), (copies, outputs))
+        )
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return torch.baddbmm(self.bias[:, None], inputs, self.weight.mT)

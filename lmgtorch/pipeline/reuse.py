@@ -1,0 +1,108 @@
+"""Take the model or the data of an earlier run."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from torch import nn
+
+from lmgtorch.config.settings import TARGET, Settings
+from lmgtorch.control.controller import Controller
+from lmgtorch.data.transitions import Transitions
+from lmgtorch.dynamics.frozen import Models
+from lmgtorch.dynamics.learned import LearnedModel, learnable_part
+from lmgtorch.environments.objective import Objective
+from lmgtorch.environments.study import LEARNED, Inferred, is_learned, learns_objective
+from lmgtorch.errors import FileError, InputError
+from lmgtorch.runs.folder import DATA, METRICS, OBJECTIVE
+from lmgtorch.runs.stored import finished_record, load, task_of
+from lmgtorch.space import Space
+from lmgtorch.storage import flattened, read_json
+from lmgtorch.task import System
+
+
+class EarlierRun:
+    """Nothing that its files name is imported. Code comes only from the present settings."""
+
+    def __init__(self, key: str, folder: object) -> None:
+        self.folder, self._key = Path(str(folder)).expanduser(), key
+        record = finished_record(self.folder)
+        self._config, self.task = record["config"], task_of(record)
+        if not isinstance(self.task, Mapping) or "state" not in self.task:
+            raise InputError(f"{key} needs a run on a continuous task, and {self.folder} holds another kind")
+        self.metrics = read_json(self.folder / METRICS)
+
+    @property
+    def log(self) -> Any:
+        """The paths that it read, if it learned from a log."""
+        return self._config.get("data", {}).get("path")
+
+    def require_task(self, system: System, task: Settings) -> None:
+        """The cost, the ranges of the state and the trial may differ. What moves the system may not."""
+        state, plants = Space.from_description(self.task["state"]), [_plant(each) for each in (self.task, task)]
+        exogenous = Space.from_description(self.task["exogenous"]) if self.task.get("exogenous") else None
+        differences = {
+            "plant": plants[0] != plants[1] and all(plants),
+            "state": not state.has_axes_of(system.state),
+            "action": Space.from_description(self.task["action"]).names != system.action.names,
+            "exogenous": (exogenous and exogenous.names) != (system.exogenous and system.exogenous.names),
+            "dt": self.task["dt"] != system.dt,
+            "log": bool(self.log) and (self.task.get("log") or {}) != (task.get("log") or {}),
+        }
+        if key := next((key for key, differs in differences.items() if differs), None):
+            raise self._other_task(key, task)
+
+    def inferred(self, task: Settings) -> Inferred:
+        """An open task, with what this run inferred in the place of what is missing."""
+        given = {key: value for key, value in task.items() if value is not None}
+        theirs = self.task.get("plant") or {}
+        if theirs.get("id") != task["plant"].get("id"):
+            raise self._other_task("plant", task)
+        settings = {
+            key: self.task[key] for key in ("name", "state", "action", "dt", "episode_steps") if key in self.task
+        }
+        if is_learned(given.setdefault("cost", {"name": LEARNED})):
+            settings |= {key: {"name": LEARNED} for key in ("action_cost", "goal") if is_learned(self.task.get(key))}
+        trial = {key: value for key, value in given.get("trial", {}).items() if value is not None}
+        if TARGET not in trial:
+            keys = ("steps", "episodes", *["termination"] * (not {"success", "hold"} & {*trial}))
+            trial = {key: value for key, value in (self.task.get("trial") or {}).items() if key in keys} | trial
+        observation = task["plant"].get("observation") or theirs.get("observation")
+        settings |= given | {"plant": {**task["plant"], "observation": observation}, "trial": trial}
+        if not learns_objective(settings):
+            return Inferred(settings, None, None, {})
+        if not learns_objective(self.task):
+            raise InputError(
+                f"the run in {self.folder} did not learn the reward, so with {self._key} task.cost is needed"
+            )
+        objective = Objective.load(self.folder / OBJECTIVE, Space.from_description(self.task["state"]))
+        return Inferred(settings, objective, None, {})
+
+    def data(self) -> Transitions | None:
+        return Transitions.load(self.folder / DATA) if self.metrics.get("model", {}).get("steps") else None
+
+    def model(self, own: Models | None, system: System) -> nn.Module:
+        """`own` is the present settings' model, if that is the user's code."""
+        if (data := self.data()) is None:
+            raise InputError(f"the run in {self.folder} learned no model, since its model was given by equations")
+        try:
+            controller = load(self.folder, model=own)
+        except FileError as error:
+            if "your own model" not in str(error):
+                raise
+            raise InputError(f"the run in {self.folder} has a model of your own; name that as the model too") from error
+        assert isinstance(controller, Controller)
+        assert isinstance(model := controller.model.inner, nn.Module)
+        if isinstance(model, LearnedModel):
+            model.remember_states(learnable_part(system, data))
+        return model
+
+    def _other_task(self, key: str, task: Settings) -> InputError:
+        theirs, ours = (_plant(each) if key == "plant" else each.get(key) for each in (self.task, task))
+        return InputError(
+            f"{self._key} names a run that was made for another task: its {key} is {theirs}, and this task's is {ours}"
+        )
+
+
+def _plant(task: Settings) -> dict[str, object]:
+    return dict(flattened(task.get("plant") or {}))
