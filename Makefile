@@ -26,6 +26,7 @@ bench: $(READY)
 	$(BIN)/python benchmarks/limits.py $(ARGS)
 	$(BIN)/python benchmarks/right_or_refused.py $(ARGS)
 	$(BIN)/python benchmarks/neural.py --jobs 2 $(ARGS)
+	$(BIN)/python benchmarks/environments.py --jobs 2 $(ARGS)
 	$(BIN)/python benchmarks/logs.py $(ARGS)
 	$(BIN)/python benchmarks/processes.py
 	$(BIN)/python benchmarks/tabular.py

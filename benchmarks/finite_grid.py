@@ -23,7 +23,7 @@ class FiniteGrid:
         started, (axis,) = time.perf_counter(), task.action.axes
         self.model, self.basis = model, Multilinear(task.state, resolution)
         x, self.actions = task.state.grid(resolution), torch.linspace(axis.low, axis.high, actions).double()[:, None]
-        self.cost, self.action_cost = task.step_cost(x), task.step_action_cost(self.actions)
+        self.cost, self.action_cost = task.step_cost(x), task.step_action_cost(x[: len(self.actions)], self.actions)
         self.scale = float(self.cost.max() - self.cost.min() + self.action_cost.max())
         corner, position = self.basis.cell_of(try_each(model, x, self.actions).transpose(0, 1).flatten(0, 1))
         node_of_weight = self.basis.fitter(x.device)(torch.arange(len(x)))

@@ -29,7 +29,7 @@ def quality(policy: Callable[[Tensor], Tensor]) -> list[str]:
         x, cost, kept = plant.reset(100, 0), 0.0, running
         for step in range(200):
             u = policy(x)
-            cost += float((TASK.step_cost(x) + TASK.step_action_cost(u)).mean())
+            cost += float((TASK.step_cost(x) + TASK.step_action_cost(x, u)).mean())
             x = TASK.state.wrap(plant.step(u, running).state)
             kept = kept & (x[:, 0].abs() < 2.4) & ((x[:, 1].abs() < 0.25) | (step < 150))
         cells.append(f"{kept.double().mean():.0%}, {cost:.1f}")

@@ -47,7 +47,7 @@ def model_errors(sweep: Path) -> bytes:
         f"against the {truth}": [(index, means[truth, model]) for index, model in enumerate(models)]
         for truth in ("noisy steps", "equations")
     }
-    return metric_panels("", "", lines, "model", models).png
+    return metric_panels("", "", lines, "model", models).content
 
 
 def equal_effort(sweep: Path) -> bytes:
@@ -74,7 +74,7 @@ def equal_effort(sweep: Path) -> bytes:
                     lines[name] = list(zip(masses, results, strict=True))
     header = ["λ", "controller", "effort, m = 1", "effort, m = 2.5", "arrival (s), m = 1", "arrival (s), m = 2.5"]
     print_table("Equal effort", header, rows)
-    return metric_panels("", "", lines, "mass").png
+    return metric_panels("", "", lines, "mass").content
 
 
 def _results(run: Member, gains: Sequence[float], masses: Sequence[float]) -> list[Scores]:

@@ -97,7 +97,7 @@ def test_an_episode_that_the_environment_terminates_has_failed_and_pays_for_it()
 @pytest.mark.parametrize(
     ("task", "name", "options", "message"),
     [
-        (CORRIDOR, "FrozenLake-v1", {}, r"unsupported observation space Discrete\(16\)"),
+        (CORRIDOR, "FrozenLake-v1", {}, "unsupported observation space, a Discrete"),
         (
             CORRIDOR,
             "Corridor-v0",

@@ -5,8 +5,11 @@ import subprocess
 import sys
 
 import pytest
+import torch
 from commands import ROOT, assert_refused, assert_succeeded, evaluate, read_json, train
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+import lmgtorch as lmg
 
 OWN_FIT = """
 import torch
@@ -171,3 +174,37 @@ def test_nested_and_partial_targets_work_as_in_hydra_and_need_trust(own, tmp_pat
     assert outcome(tmp_path / "run")["steady_state_error"]["temperature"]["mean"] < 1e-6
     assert_refused(evaluate(tmp_path / "run", tmp_path / "out"), "torch.nn.ReLU; if you trust")
     assert_succeeded(evaluate(tmp_path / "run", tmp_path / "out", "trust=true"))
+
+
+GREY_BOX = """
+import torch
+
+class Heater(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.power = torch.nn.Parameter(torch.tensor(30.0))
+
+    def forward(self, x, u):
+        return x + (10 - x + self.power * u) / 120
+"""
+
+
+def test_a_grey_box_reports_its_parameters_and_a_pretrained_one_is_only_tested(tmp_path):
+    own = tmp_path / "own"
+    shutil.copytree(ROOT / "examples", own)
+    (own / "grey_box.py").write_text(GREY_BOX)
+    (own / "model/grey.yaml").write_text("_target_: grey_box.Heater\ntraining: {steps: 50, weights: null}")
+    arguments = "--config-dir", own, "task=heater", "model=grey", "pictures=false", "task.trial.episodes=2"
+    assert "Learned parameters" in train(tmp_path / "fitted", *arguments).out
+    assert read_json(tmp_path / "fitted/metrics.json")["model"]["parameters"] == {"power": pytest.approx(40, abs=0.5)}
+
+    torch.save({"power": torch.tensor(20.0)}, own / "weights.pt")
+    pretrained = "model.training.steps=0", f"model.training.weights={own / 'weights.pt'}"
+    assert "as it was given" in train(tmp_path / "given", *arguments, *pretrained).out
+    actions = lmg.Transitions.load(tmp_path / "given/data.npz").action
+    error = read_json(tmp_path / "given/metrics.json")["model"]["held_out_rmse"]["temperature"]
+    assert error == pytest.approx(20 / 120 * actions.square().mean().sqrt(), rel=0.05)
+
+    reused = f"model.from_run={tmp_path / 'fitted'}"
+    assert_succeeded(train(tmp_path / "reused", *arguments, reused, "alpha=0.2"))
+    assert_refused(train(tmp_path / "other", *arguments[:3], reused), "has a model of your own")

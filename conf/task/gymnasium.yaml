@@ -25,4 +25,4 @@ offset_free: false  # so that act() gives the controller that was evaluated
 
 data:
   steps: 3000
-  rounds: 6
+  rounds: 4

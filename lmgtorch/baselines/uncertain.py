@@ -32,7 +32,7 @@ class Uncertain(Baseline):
         moves = self.inner.successors(model, x.repeat(self._outcomes, 1), arrives)
 
         def by_state(table: Tensor) -> Tensor:
-            return table.unflatten(0, (self._outcomes, -1)).movedim(0, 2).flatten(1, 2)
+            return torch.unflatten(table, 0, (self._outcomes, -1)).movedim(0, 2).flatten(1, 2)
 
         optional = (None if each is None else by_state(each) for each in (moves.goes_on, moves.surcharges))
         costs = moves.action_costs[:, None].expand(-1, self._outcomes).flatten()

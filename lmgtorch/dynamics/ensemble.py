@@ -51,7 +51,9 @@ class Ensemble(MLP):
         """With a leading axis, each member gets rows of its own."""
         self._require_fitted()
         x, u = x.to(self.linear), u.to(self.linear)
-        change, log_deviations = self._outputs(self._inputs(x, u))
+        inputs = self._inputs(x, u)
+        correction, log_deviations = self._heads(inputs.float())  # nothing takes fine differences of a member
+        change = with_constant(inputs) @ self.linear + correction * self.output_scale
         return Prediction(x + change, log_deviations.exp() * self.noise_scale)
 
     def _layers(self, sizes: Sequence[int]) -> nn.Sequential:
@@ -64,17 +66,14 @@ class Ensemble(MLP):
     def _copies(self) -> int:
         return self.members
 
-    def _outputs(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
-        correction, log_deviations = self._heads(inputs)
-        return with_constant(inputs) @ self.linear + correction * self.output_scale, log_deviations
-
     def _heads(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
-        correction, free = self.network(inputs.expand(self.members, -1, -1)).chunk(2, dim=-1)
+        correction, free = self._network(inputs.expand(self.members, -1, -1)).chunk(2, dim=-1)
         return correction, _LOWEST + functional.softplus(_HIGHEST - functional.softplus(_HIGHEST - free) - _LOWEST)
 
     def _change(self, x: Tensor, u: Tensor) -> Tensor:
         inputs = self._inputs(x, u)
-        return self._outputs(inputs.reshape(-1, inputs.shape[-1]))[0].mean(0).reshape(x.shape)
+        correction = self._heads(inputs.reshape(-1, inputs.shape[-1]))[0].mean(0).reshape(x.shape)
+        return with_constant(inputs) @ self.linear.mean(0) + correction * self.output_scale
 
     def _fit(self, data: Transitions, change: Tensor, held_out: Tensor, seed: int, callback: FitCallback) -> Tensor:
         generator = torch.Generator().manual_seed(seed)

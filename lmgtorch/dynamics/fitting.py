@@ -13,7 +13,7 @@ from lmgtorch import seeds
 from lmgtorch.data.transitions import Transitions
 from lmgtorch.dynamics.calibration import Calibration, calibration, mean_square_error
 from lmgtorch.dynamics.descent import Descent
-from lmgtorch.dynamics.frozen import FrozenModel, Model, Models, copy_of, with_inputs
+from lmgtorch.dynamics.frozen import FrozenModel, Models, copy_of, with_inputs
 from lmgtorch.dynamics.learned import FitCallback, FitStep, LearnedModel, held_out_rows, learnable_part, spread
 from lmgtorch.dynamics.predictions import mean_of, surprise
 from lmgtorch.errors import InputError
@@ -57,7 +57,7 @@ def _assessed(model: Models, task: System, data: Transitions) -> Fitted:
 
 
 def fit(
-    model: nn.Module | Sequence[Model],
+    model: Models,
     task: System,
     data: Transitions,
     *,
@@ -91,6 +91,7 @@ def fit(
             for index, each in enumerate(model)
         ]
         return _assessed(members, task, unseen_rows)._replace(rows_used=len(seen) + len(unseen_rows))
+    assert isinstance(model, nn.Module)
     # A module's own `fit` may build on what it has, and so on the held-out rows.
     has_own_fit = hasattr(model, "fit") and not isinstance(model, LearnedModel)
     model, report = copy_of(model if earlier is None or has_own_fit else earlier).cpu(), callback or (lambda step: None)

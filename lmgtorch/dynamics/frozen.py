@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Self, TypeGuard, cast
 
 import torch
-from jaxtyping import Float
+from jaxtyping import Float, Int
 from torch import Tensor, nn
 
 from lmgtorch import checks
@@ -105,21 +105,18 @@ class FrozenModel(nn.Module):
             prediction.means.to(x), None if prediction.deviations is None else prediction.deviations.to(x)
         )
 
-    def each_member(self, x: Float[Tensor, "members*n state"], u: Tensor) -> Float[Tensor, "members*n state"]:
-        """Each block of rows goes through its own member, without noise."""
-        return self.predict(*(each.unflatten(0, (self.members, -1)) for each in (x, u))).means.flatten(0, 1)
-
     def each_outcome(self, x: Float[Tensor, "outcomes*n state"], u: Tensor) -> Float[Tensor, "outcomes*n state"]:
-        """The same, with a block for each node of each member's noise. The nodes have the noise's mean and variance."""
+        """The rows are in blocks, one for each node of each member's noise. The nodes have its mean and variance."""
         means, deviations = self.predict(*(each.unflatten(0, (self.members, -1)) for each in (x, u)))
         if deviations is None or not self.noisy_axes:
             return means.flatten(0, 1)
         directions = torch.eye(x.shape[-1]).to(x)[self.noisy_axes] * len(self.noisy_axes) ** 0.5
         noise = deviations.unflatten(1, (self.noise_nodes, -1)) * torch.cat([directions, -directions])[:, None]
-        return (means + noise.flatten(1, 2)).flatten(0, 1)
+        return means.add(noise.flatten(1, 2)).flatten(0, 1)
 
-    def member(self, index: int) -> Model:
-        return lambda x, u: self.predict(x, u).means[index]
+    def member(self, index: int | Int[Tensor, " n"]) -> Model:
+        """One member without its noise, or one for each row."""
+        return lambda x, u: self.predict(x, u).means[index, torch.arange(len(x), device=x.device)]
 
     def forward(self, x: Float[Tensor, "n state"], u: Float[Tensor, "n action"]) -> Float[Tensor, "n state"]:
         if not torch.compiler.is_exporting() and x.shape[0] > (rows := _rows_at_once(x)):

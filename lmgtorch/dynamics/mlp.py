@@ -19,7 +19,7 @@ from lmgtorch.dynamics.descent import Descent, Errors, Loss
 from lmgtorch.dynamics.learned import FitCallback, FitStep, LearnedModel, spread
 from lmgtorch.dynamics.regression import NO_PENALTY, Regression, with_constant
 from lmgtorch.errors import InputError
-from lmgtorch.networks.layers import layers
+from lmgtorch.networks.layers import layers, through
 from lmgtorch.task import System
 
 # A component that the linear part all but explains must not have its rounding errors magnified and learned.
@@ -29,6 +29,8 @@ _STANDARD_ERRORS = 2
 
 class MLP(LearnedModel):
     most_refits = 1  # outliers hardly move its network
+    is_quick = False
+    """Whether the network computes in float32. That is enough for rollouts, but not for finite differences."""
     linear: Tensor
     output_scale: Tensor
 
@@ -75,8 +77,10 @@ class MLP(LearnedModel):
 
     def _change(self, x: Tensor, u: Tensor) -> Tensor:
         inputs = self._inputs(x, u)
-        correction: Tensor = self.network(inputs)
-        return with_constant(inputs) @ self.linear + correction * self.output_scale
+        return with_constant(inputs) @ self.linear + self._network(inputs) * self.output_scale
+
+    def _network(self, inputs: Tensor) -> Tensor:
+        return through(self.network, inputs.float() if self.is_quick else inputs).to(inputs)
 
     def _fit(self, data: Transitions, change: Tensor, held_out: Tensor, seed: int, callback: FitCallback) -> Tensor:
         training = data[~held_out]

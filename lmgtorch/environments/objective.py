@@ -13,7 +13,7 @@ from lmgtorch.archive import damage_reported, read_archive, write_archive
 from lmgtorch.data.collect import RELEVANT_MARGIN
 from lmgtorch.data.transitions import Transitions
 from lmgtorch.environments.reward import JOINT, LearnedCost, fit_cost
-from lmgtorch.environments.termination import Boundary, best_rate, held_out_rank, successes
+from lmgtorch.environments.termination import Boundary, best_rate, held_out_rank, is_falling, successes
 from lmgtorch.errors import FileError, InputError
 from lmgtorch.space import Space
 from lmgtorch.task import System
@@ -22,15 +22,14 @@ _QUICK_STEPS, _FINAL_STEPS = 700, 2500
 _FEWEST_ROWS = 20
 # A whole episode's steps cost this share of a goal's bonus, so that setting off is better than waiting.
 _SHARE_OF_BONUS = 0.1
-# The pull toward the starts, as a share of the reward's spread or, if it has none, of the cost of failing.
-_SLIGHT_PULL, _ONLY_PULL = 0.05, 0.3
+_PULL = 0.3  # of the cost of failing, if the reward is the same everywhere
 
 
 class Objective(nn.Module):
     """A failure is a smooth cost, which any solver can follow. A success is a goal.
 
-    Where episodes can fail, the state is also pulled toward the middle of the starts. The data show only some of the
-    ways to fail, and a reward for staying alive gives a controller no other reason to keep still.
+    Where episodes can fail, the state is also pulled toward the best-rewarded safe states, or else toward the starts.
+    The data show only some of the ways to fail, and a reward for staying alive gives a controller no other reason to keep still.
     """
 
     centre: Tensor
@@ -52,15 +51,16 @@ class Objective(nn.Module):
 
     @property
     def cost(self) -> Callable[..., Tensor]:
-        return (lambda x, u: self._cost(x, u)) if self.learned.form == JOINT else lambda x: self._cost(x, None)
+        return self._cost if self.learned.form == JOINT else lambda x: self._cost(x, None)
 
     @property
     def action_cost(self) -> Callable[[Tensor], Tensor] | None:
         return (lambda u: self._on(u).learned.action_cost(u)) if self.learned.of_action.any() else None
 
     def goal(self, x: Tensor) -> Tensor:
-        assert self._on(x).success is not None
-        return self.success.forward(x) > 0  # type: ignore[union-attr]
+        success = self._on(x).success
+        assert success is not None
+        return success.forward(x) > 0
 
     def _on(self, like: Tensor) -> "Objective":
         return self if self.centre.device == like.device else self.to(like.device)
@@ -134,8 +134,14 @@ def fit_objective(
     if objective.failure is not None:
         penalty = -float(data.reward[kinds["failure"]].median())
         objective.failure_cost.fill_(max(best_rate(data), penalty / 10, 3 * float(cost.span)) or 1.0)
-        objective.pull.fill_(_SLIGHT_PULL * cost.span or _ONLY_PULL * objective.failure_cost)
-        objective.centre = starts[0] + state.wrap(starts - starts[0]).mean(0)
+        objective.pull.fill_(cost.span or _PULL * objective.failure_cost)
+        safe = data[rows & ~is_falling(data, best_rate(data))] if cost.span else None
+        best = (
+            starts
+            if safe is None
+            else safe.next_state[cost(safe.next_state, safe.action).argsort()[: len(safe) // 5 + 1]]
+        )
+        objective.centre = best[0] + state.wrap(best - best[0]).mean(0)
     if objective.success is not None:
         _price_time(objective, system, _SHARE_OF_BONUS * float(data.reward[won].median().abs() or 1) / episode_steps)
     return objective, Accuracy(*errors, endings)  # type: ignore[call-arg, arg-type]

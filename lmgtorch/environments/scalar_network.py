@@ -5,11 +5,11 @@ from jaxtyping import Float
 from torch import Tensor, nn
 
 from lmgtorch.dynamics.learned import spread
-from lmgtorch.networks.layers import layers
+from lmgtorch.networks.layers import layers, through
 
 
 class ScalarNetwork(nn.Module):
-    """It computes in float32, which trains twice as fast. A controller's solver calls it at every step."""
+    """Where a gradient is followed it computes in float32, which is twice as fast. Differences need float64."""
 
     centre: Tensor
     scale: Tensor
@@ -27,5 +27,5 @@ class ScalarNetwork(nn.Module):
         return (inputs - self.centre) / self.scale
 
     def forward(self, inputs: Float[Tensor, "*batch input"]) -> Float[Tensor, "*batch"]:
-        outputs: Tensor = self.layers(self.standardised(inputs).to(self.layers[0].weight))
-        return outputs[..., 0].to(inputs)
+        standard = self.standardised(inputs)
+        return through(self.layers, standard.float() if inputs.requires_grad else standard)[..., 0].to(inputs)

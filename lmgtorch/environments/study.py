@@ -28,7 +28,7 @@ LEARNED = "learned"
 """The name by which a task's settings ask for a learned cost, action cost or goal."""
 _STARTS, _RECENT_ROUNDS = 256, 2
 _GENTLE = 0.3
-_MOST_UNEXPLAINED, _LOWEST_RANK = 0.5, 0.9
+_MOST_UNEXPLAINED, _LOWEST_RANK = 0.5, 0.75
 _STEPS_WITHOUT_A_LIMIT, _STEPS_OF_A_TRIAL = 1000, 30_000
 _UNBOUNDED = Range(-1e100, 1e100)
 _BEYOND_THE_DATA = 0.05  # of the ranges
@@ -200,10 +200,10 @@ class Study:
         assert data.terminated is not None
         return data.terminated & False, data.reward.where(~data.terminated, data.reward.roll(1))
 
-    def _trial(self, data: Transitions, objective: Objective | None) -> Settings:
+    def _trial(self, data: Transitions, objective: Objective | None) -> Any:
         given = self._given.get("trial", {})
         if not isinstance(given, Mapping) or "_target_" in given:
-            return given  # type: ignore[no-any-return]
+            return given
         trial = {"steps": self._length, "episodes": min(max(_STEPS_OF_A_TRIAL // self._length, 10), 100)}
         given = {key: value for key, value in given.items() if value is not None}
         if objective is not None and (objective.success or objective.failure) and not {"success", "hold"} & {*given}:
@@ -223,7 +223,10 @@ class Study:
         margin = (_BEYOND_THE_DATA * (high - low)).masked_fill(
             periodic | (data.state == data.next_state).all(0), torch.inf
         )
-        goal = {"goal": lambda x: ((x < least - margin) | (x > most + margin)).any(-1), "action_cost": None}
+        goal: dict[str, Any] = {
+            "goal": lambda x: ((x < least - margin) | (x > most + margin)).any(-1),
+            "action_cost": None,
+        }
         return Posed(dataclasses.replace(task, cost=lambda x: 1 + 0 * x[..., 0], **goal), model, data, starts)
 
 

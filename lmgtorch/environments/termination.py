@@ -13,7 +13,7 @@ from lmgtorch.space import Space
 _WIDTH, _STEPS, _MOST_ROWS = 24, 120, 3000
 _WEIGHT_DECAY = 1e-5
 _STEPS_LOST = 10
-_FOLDS, _FEWEST_TESTED = 3, 3
+_FOLDS, _FEWEST_TESTED = 3, 5
 
 
 class Boundary(nn.Module):
@@ -79,11 +79,13 @@ def held_out_rank(state: Space, data: Transitions, ends: Bool[Tensor, " n"]) -> 
 
     It is 0.5 if the state says nothing, and None if the endings are too few to tell.
     """
-    tested = torch.isin(data.episode, data.episode[ends][::_FOLDS]) | torch.isin(
-        data.episode, data.episode.unique()[~torch.isin(data.episode.unique(), data.episode[ends])][::_FOLDS]
-    )
-    if (ends & tested).sum() < _FEWEST_TESTED or not (tested & ~ends).any():
+    if ends.sum() < _FEWEST_TESTED:
         return None
-    odds = Boundary(state).fit(data.next_state[~tested], ends[~tested]).forward(data.next_state[tested])
-    others = odds[~ends[tested]].sort().values
-    return float(torch.searchsorted(others, odds[ends[tested]]).double().mean() / len(others))
+    # Episodes are dealt out in turn, first those that end in this way, so that each fold has its share of them.
+    has_ended = torch.zeros(int(data.episode.max()) + 1, dtype=torch.bool).index_fill(0, data.episode[ends], True)
+    folds, ranks = (has_ended.int().argsort(stable=True).argsort() % _FOLDS)[data.episode], []
+    for tested in (folds == fold for fold in range(_FOLDS)):
+        odds = Boundary(state).fit(data.next_state[~tested], ends[~tested]).forward(data.next_state[tested])
+        if len(others := odds[~ends[tested]].sort().values):
+            ranks.append(torch.searchsorted(others, odds[ends[tested]]) / len(others))
+    return float(torch.cat(ranks).mean())

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 
 def layers(sizes: Sequence[int]) -> nn.Sequential:
@@ -13,6 +14,16 @@ def layers(sizes: Sequence[int]) -> nn.Sequential:
     nn.init.zeros_(last.weight)
     nn.init.zeros_(last.bias)
     return nn.Sequential(*itertools.chain.from_iterable((layer, nn.SiLU()) for layer in inner), last)
+
+
+def through(network: nn.Sequential, inputs: Tensor) -> Tensor:
+    """The network in the precision of its inputs, whatever that of its weights is."""
+    for layer in network:
+        if isinstance(layer, nn.Linear):
+            inputs = functional.linear(inputs, layer.weight.to(inputs), layer.bias.to(inputs))
+        else:
+            inputs = layer.forward(inputs)
+    return inputs
 
 
 class StackedLinear(nn.Module):
@@ -26,4 +37,4 @@ class StackedLinear(nn.Module):
         )
 
     def forward(self, inputs: Tensor) -> Tensor:
-        return torch.baddbmm(self.bias[:, None], inputs, self.weight.mT)
+        return torch.baddbmm(self.bias[:, None].to(inputs), inputs, self.weight.mT.to(inputs))

@@ -115,5 +115,5 @@ def _write_pictures(findings: Findings, folder: Path) -> None:
         name = re.sub(r"[^\w.]+", "-", picture.tag.partition("/")[2], flags=re.ASCII).strip("-")[:150]
         name += f"-{len(names)}" * (name in names)
         names.append(name)
-        write_atomically(folder / COMPARISON_PICTURES.replace("*", name), picture.png)
+        write_atomically(folder / COMPARISON_PICTURES.replace("*", name), picture.content)
     findings.metrics["pictures"] = [COMPARISON_PICTURES.replace("*", name) for name in names]

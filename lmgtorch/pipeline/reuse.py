@@ -92,7 +92,8 @@ class EarlierRun:
                 raise
             raise InputError(f"the run in {self.folder} has a model of your own; name that as the model too") from error
         assert isinstance(controller, Controller)
-        assert isinstance(model := controller.model.inner, nn.Module)
+        model = controller.model.inner
+        assert isinstance(model, nn.Module)
         if isinstance(model, LearnedModel):
             model.remember_states(learnable_part(system, data))
         return model

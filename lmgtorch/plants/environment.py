@@ -3,6 +3,7 @@
 import copy
 import inspect
 import math
+import os
 import sys
 from collections.abc import Mapping
 from contextlib import closing, suppress
@@ -79,6 +80,7 @@ class Gymnasium(Plant):
 
     def film(self, actions: Tensor, seed: int, stride: int) -> list[Any]:
         """A picture at every `stride` steps of one episode. There are none if the environment cannot draw here."""
+        os.environ.setdefault("SDL_VIDEODRIVER", "dummy")  # or pygame looks for a screen
         frames = []
         # Drawing may need a package, a screen or a graphics driver, and each fails in a way of its own.
         with suppress(Exception), closing(self._make(render_mode="rgb_array")) as environment:
@@ -118,8 +120,8 @@ def make(id: object, arguments: Mapping[str, Any]) -> Any:
     if not isinstance(seen := environment.observation_space, gymnasium.spaces.Box) or len(seen.shape) != 1:
         kind = f"a Box of shape {seen.shape}" if isinstance(seen, gymnasium.spaces.Box) else f"a {type(seen).__name__}"
         raise InputError(
-            f"{id} has an unsupported observation space, {kind}. Only a one-dimensional Box is supported, and no images "
-            "or dictionaries; register a wrapped environment that gives its state as such a Box"
+            f"{id} has an unsupported observation space, {kind}. Only a one-dimensional Box is supported, and no "
+            "images or dictionaries; register a wrapped environment that gives its state as such a Box"
         )
     return environment
 

@@ -50,8 +50,8 @@ def _solved(problem: Problem, solver: Solver, may_fail: bool) -> Controller:
     if 2 * sum(share < problem.check.min_share / 2 for share in shares) > len(shares):
         listed = ", ".join(f"{share:.0%}" for share in shares)
         raise SolveError(
-            f"the controller works on the mean of the model's members, but fails on most of them: it works from {listed} "
-            "of the starts. They disagree too much for one controller; gather more data, or raise alpha"
+            f"the controller works on the mean of the model's members, but fails on most of them: it works from "
+            f"{listed} of the starts. They disagree too much for one controller; gather more data, or raise alpha"
         )
     diagnostics = Diagnostics(
         horizon=task.horizon,

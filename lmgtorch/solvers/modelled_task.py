@@ -6,11 +6,11 @@ from functools import cached_property
 from typing import NamedTuple
 
 import torch
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
 from lmgtorch import checks
-from lmgtorch.dynamics.frozen import FrozenModel, Model, Models
+from lmgtorch.dynamics.frozen import FrozenModel, Models
 from lmgtorch.errors import InputError
 from lmgtorch.solvers.costs import Costs
 from lmgtorch.task import Function, Task
@@ -36,8 +36,6 @@ class Path(NamedTuple):
 class ModelledTask:
     def __init__(self, task: Task, model: Models, device: torch.device) -> None:
         self.task, self.device, self.model = task, device, FrozenModel(model, task, device)
-        self.step: Model = self.model.forward
-        """What `simulate` steps through."""
         self.sample_states = x = task.state.scatter(_SAMPLES, device)
         self.sample_actions = u = task.random_actions(_SAMPLES, torch.Generator().manual_seed(0)).to(x)
         for name, function, given in (
@@ -72,16 +70,22 @@ class ModelledTask:
         return round(min(max(1 / slowest, _FEWEST_STEPS), _MOST_STEPS))
 
     def simulate(
-        self, policy: Function, x: Tensor, steps: int, noise: Float[Tensor, "steps n _"] | None = None
+        self,
+        policy: Function,
+        x: Tensor,
+        steps: int,
+        noise: Float[Tensor, "steps n _"] | None = None,
+        members: Int[Tensor, " n"] | None = None,
     ) -> Path:
-        """Run a policy on the model. `noise` is added to its actions."""
+        """Run a policy on the model. `noise` is added to its actions, and `members` says which one each row is on."""
         low, high, periodic = self.task.state.bounds(x)
         centre, reach = (low + high) / 2, (_RUNAWAY * (high - low)).masked_fill(periodic, torch.inf)
+        model = self.model.forward if members is None else self.model.member(members)
         still = _STILL * self.typical_move * (high - low)
         states, actions, moved = [x], [], [x.new_ones(len(x), 1, dtype=torch.bool)]
         for step in range(steps):
             actions.append(policy(x))
-            ahead = self.step(x, actions[-1] if noise is None else actions[-1] + noise[step])
+            ahead = model(x, actions[-1] if noise is None else actions[-1] + noise[step])
             moved.append(moved[-1] & ((ahead - centre).abs() < reach).all(-1, keepdim=True))
             states.append(x := torch.where(moved[-1], ahead, x))
             if step % _LOOK_EVERY == 0 and noise is None and ((x - states[-2]).abs() <= still).all():

@@ -27,6 +27,7 @@ from lmgtorch.solvers.solve import prepare, solver_of
 from lmgtorch.task import Task
 from lmgtorch.tuning import uncertainty
 
+_USEFUL_SHARE = 0.5
 _AGREEMENT = 0.002  # of the ranges
 
 
@@ -187,8 +188,8 @@ def run_rounds(
         earlier, last_task, identified = fitted.model, task, None
         if memory and name_of(model) and (identified := with_memory_if_needed(task, data, earlier, model, seed)):
             fitted = Fitted(identified.model, identified.one_step_error, len(data))
-        may_end = subject.is_fixed and network is not None and network is controller
-        if number == rounds or (may_end and _plant_agrees(network, parts[-1])):
+        may_end = subject.is_fixed and network is controller
+        if number == rounds or (may_end and network is not None and _plant_agrees(network, parts[-1])):
             return Learned(fitted, data, random_rounds, network, number, identified)
         options: dict[str, Any] = {"temperature": temperature, "starts": starts, "seed": round_seed, "init": network}
         controller = _explorer(task, fitted.model, solver, alpha, options)
@@ -205,7 +206,7 @@ def _explorer(task: Task, model: nn.Module, solver: Solver, alpha: float, option
         problem, _ = prepare(task, model, alpha, solver=quick, min_share=0, **options)
         if task.is_episodic and isinstance(quick, Neural) and quick.local_law:
             law = Attempt.of(problem, Riccati())  # a plant that falls over at once is far easier for it to hold
-            if law.answer and problem.check(law.answer).share >= MIN_SHARE and not problem.target.may_be_beaten:
+            if law.answer and problem.check(law.answer).share >= _USEFUL_SHARE and not problem.target.may_be_beaten:
                 quick = Riccati()
         return controller_for(problem, quick, may_fail=isinstance(quick, Neural))
     except SolveError:

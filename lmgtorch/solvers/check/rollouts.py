@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
 from lmgtorch.data.collect import RELEVANT_MARGIN
@@ -62,10 +62,12 @@ def roll_out(
     value: Function | None = None,
     noisy: Bool[Tensor, " n"] | None = None,
     seed: int = 0,
+    members: Int[Tensor, " n"] | None = None,
 ) -> Rollouts:
     """Args:
     value: Progress is a fall of this or of the cost. Without it, the rollouts end after the costed legs.
     noisy: The rollouts whose actions get the noise of the Gaussian baseline.
+    members: The member of an uncertain model that each runs on, in place of their mean.
     """
     batch = _Batch(modelled, starts, standard, value, noisy)
     generator, steps = torch.Generator().manual_seed(seed), modelled.crossing_steps
@@ -76,7 +78,11 @@ def roll_out(
         if batch.noisy[rows].any():
             noise = modelled.task.random_actions(steps * len(rows), generator).to(starts).view(steps, len(rows), -1)
             noise = noise * batch.noisy[rows, None]
-        batch.record(leg, rows, modelled.simulate(policy, batch.states[rows], steps, noise))
+        batch.record(
+            leg,
+            rows,
+            modelled.simulate(policy, batch.states[rows], steps, noise, None if members is None else members[rows]),
+        )
     # A plant may be so slow that a rollout is still advancing steadily when the check's time is up.
     advancing = batch.running & batch.improved & ~batch.results.ran_away
     return batch.results._replace(works=batch.results.works | advancing)

@@ -1,11 +1,14 @@
 """The plants of an uncertainty set, as the rollouts of a neural solve meet them."""
 
+import copy
+
 import torch
 from jaxtyping import Float
 from torch import Tensor
 
 from lmgtorch.dynamics.exact import Exact
 from lmgtorch.dynamics.frozen import FrozenModel
+from lmgtorch.dynamics.mlp import MLP
 from lmgtorch.plants.base import Simulator
 from lmgtorch.plants.imperfect import DELAY, GAIN, NOISE, PUSH, Imperfect, pushes
 from lmgtorch.plants.stand_in import StandIn
@@ -26,7 +29,7 @@ class Perturbations:
         plant = inner.plant if isinstance(inner, Exact) else StandIn(task, modelled.model, modelled.sample_states)
         nominal = Imperfect(plant, task.system)
         varied = [nominal.varied(changes) for changes in problem.uncertainty]
-        self._problem, self._models = problem, [modelled.model]
+        self._problem, self._models = problem, [_quickened(modelled.model)]
         for each, changes in zip(varied, problem.uncertainty, strict=True):
             if changes.keys() - nominal.added().keys():
                 assert isinstance(each.plant, Simulator)
@@ -88,3 +91,12 @@ class Perturbations:
             total += goes_on * penalty * task.trespasses(x, ahead)
             x, goes_on = ahead, goes_on & ~task.arrives(x, ahead)
         return float(total.mean())
+
+
+def _quickened(model: FrozenModel) -> FrozenModel:
+    if isinstance(model.inner, MLP):
+        model = copy.deepcopy(model)
+        assert isinstance(model.inner, MLP)
+        model.inner.is_quick = True
+        model.inner.network.float()
+    return model

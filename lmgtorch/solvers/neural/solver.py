@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -163,7 +163,7 @@ class Neural(Solver):
         """The ways to join the local law, narrowest first. A young network is rough, and likely to need a wide one."""
         if (law := self._law(problem)) is None:
             return [answer]
-        sizes = [max(law.safe_size, 1)] if only_likeliest else SIZES
+        sizes: Sequence[float] = [max(law.safe_size, 1)] if only_likeliest else SIZES
         if problem.modelled.model.members > 1:
             sizes = NARROWER[:1] if only_likeliest else [*NARROWER[::-1], *SIZES]
         ways = [(law, size) for size in sizes]
