@@ -27,3 +27,7 @@ class ExportError(LmgError, RuntimeError):
 
 class ShapeError(InputError):
     """A user's function ran, and what it returned has no form that can be used."""
+
+
+class OwnModelError(FileError):
+    """A file needs the user's own model, and none was given."""

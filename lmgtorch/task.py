@@ -287,7 +287,7 @@ class Task(System):
         )
         if not self.has_joint_cost:
             return u.new_zeros(len(u)) + own
-        x, shape = self.state.confine(x), u.shape[:1]
+        x, shape = self.state.wrap(x), u.shape[:1]
         whole = checks.call_with_shape("the cost", self.with_keywords(self.cost), shape, x, u)
         return whole - checks.call_with_shape("the cost", self.state_cost, shape, x) + own
 
@@ -336,7 +336,10 @@ class Task(System):
     def step_action_cost(self, x: Float[Tensor, "n state"], u: Float[Tensor, "n action"]) -> Float[Tensor, " n"]:
         if not (self.has_joint_cost and len(u)):
             return apply_to_rows("the action cost", self.action_cost, u)
-        return checks.call_checked("the cost", self.cost_of_action, (len(u),), x, u)
+        if (cost := self.cost_of_action(x, u).detach()).isfinite().all():
+            return cost
+        at_edge = checks.call_checked("the cost", self.cost_of_action, (len(u),), self.state.confine(x), u)
+        return torch.where(cost.isfinite(), cost, at_edge)
 
     def in_goal(self, x: Float[Tensor, "n state"]) -> Bool[Tensor, " n"]:
         return apply_to_rows("the goal", self.goal, self.state.wrap(x)) != 0

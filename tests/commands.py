@@ -9,6 +9,9 @@ from pathlib import Path
 from typing import NamedTuple
 from unittest import mock
 
+from matplotlib.figure import Figure
+from PIL import Image
+
 ROOT = Path(__file__).parents[1]
 QUICK = ("model=exact", "solver.resolution=[24,25]", "task.trial.episodes=20")
 
@@ -19,10 +22,16 @@ class Result(NamedTuple):
     err: str
 
 
-def run(script, *arguments):
+def save_blank(figure, file, **options):
+    Image.new("RGB", (1, 1)).save(file, "PNG")
+
+
+def run(script, *arguments, renders=False):
+    """Figures are always made. Rendering them takes most of a small run, so it is left to the docs' examples."""
     out, err, code = io.StringIO(), io.StringIO(), 0
     with (
         mock.patch.object(sys, "argv", [str(ROOT / script), *map(str, arguments)]),
+        contextlib.nullcontext() if renders else mock.patch.object(Figure, "savefig", save_blank),
         contextlib.redirect_stdout(out),
         contextlib.redirect_stderr(err),
     ):

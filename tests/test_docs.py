@@ -23,7 +23,7 @@ def test_examples_run(page, tmp_path, monkeypatch):
             exec(compile(code, page.name, "exec"), namespace)
         else:
             for line in code.splitlines():
-                assert_succeeded(run(*shlex.split(line, comments=True)[1:]))
+                assert_succeeded(run(*shlex.split(line, comments=True)[1:], renders=True))
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -126,7 +126,7 @@ WINDS = [with_wind(strength) for strength in (-1.5, 0.5, 1, 1.5)]
 
 @pytest.mark.parametrize(
     ("alpha", "options"),
-    [(0.9, {"resolution": 33, "action_nodes": 3}), (0.9, {"solver": lmg.solvers.Neural(max_steps=120, attempts=1)})],
+    [(0.9, {"resolution": 33, "action_nodes": 3}), (0.9, {"solver": lmg.solvers.Neural(max_steps=200, attempts=1)})],
     ids=["grid", "network"],
 )
 def test_a_robust_controller_goes_round_where_the_members_disagree(alpha, options):

@@ -31,6 +31,7 @@ task:
     episodes: 100
     seed: 0
     termination: success
+    success_above: 0
 
 offset_free: false
 memory: false

@@ -69,7 +69,7 @@ def model(settings: Settings, setup: Setup, seed: int, *, untrained: bool = Fals
         if not isinstance(members := settings.get("members"), list):
             raise InputError(f"model.members must be a list of models, such as [{{name: mlp}}], not {members!r}")
         seeded = ((each, seeds.stream(seed, f"member {index}")) for index, each in enumerate(members))
-        return [model(each, setup, own, untrained=untrained) for each, own in seeded]  # type: ignore[misc]
+        return [_member(each, model(each, setup, own, untrained=untrained)) for each, own in seeded]
     own = {name: value for name, value in settings.items() if name not in ("from_run", *["training"] * is_own)}
     context: dict[str, object] = {"task": setup.task.system, "dt": setup.task.dt}
     if not is_own and settings.get("name") == "exact":
@@ -79,6 +79,18 @@ def model(settings: Settings, setup: Setup, seed: int, *, untrained: bool = Fals
         made: Model = make("model", _MODELS, own, function_is_result=True, extra=None, **context)
     if is_own and not untrained and (weights := _training(settings).get("weights")) is not None:
         load_weights(made, Path(str(weights)).expanduser())
+    return made
+
+
+def _member(settings: Settings, made: Any) -> Any:
+    training = {key: each for key, each in _training(settings).items() if key != "weights"}
+    if training == {"steps": 0} and isinstance(made, torch.nn.Module) and not hasattr(made, "fit"):
+        return made.requires_grad_(False)
+    if training:
+        raise InputError(
+            "a member's training takes only weights and, unless it has its own fit, steps: 0; "
+            "model.training holds the settings for all members"
+        )
     return made
 
 

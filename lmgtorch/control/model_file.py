@@ -9,10 +9,10 @@ from torch import Tensor, nn
 
 from lmgtorch import dynamics, plants
 from lmgtorch.archive import damage_reported
-from lmgtorch.dynamics.frozen import FrozenModel, Members, Model, Models, copy_of
+from lmgtorch.dynamics.frozen import FrozenModel, Members, Model, Models, copy_of, is_list
 from lmgtorch.dynamics.kinds import name_of
 from lmgtorch.dynamics.processes import PROCESSES, Process
-from lmgtorch.errors import FileError, InputError
+from lmgtorch.errors import InputError, OwnModelError
 from lmgtorch.hardware import CPU
 from lmgtorch.plants.base import numeric_attributes
 from lmgtorch.task import System
@@ -38,7 +38,7 @@ def restored_model(
         x, u, expected = (tensors[f"probe.{name}"] for name in ("state", "action", "next_state"))
         built_in = built_model(description, system)
     if own is None and built_in is None:
-        raise FileError(
+        raise OwnModelError(
             f"{path} was solved on your own model ({description.get('type')}), which it cannot rebuild; "
             "pass that in: lmg.load(path, model=MyModel()), "
             "or model=lmg.dynamics.Exact(MyPlant()) for a plant's equations"
@@ -89,7 +89,7 @@ def _tensors_of(model: Model) -> dict[str, Tensor]:
 
 def with_tensors(model: Any, stored: dict[str, Tensor], path: Path) -> Any:
     """A copy of a module with the stored tensors, in their stored shapes. A function has none, and is only checked."""
-    if isinstance(model, list | tuple):
+    if is_list(model):
         prefixes = (f"models.{index}.inner." for index in range(len(model)))
         own = (
             {name.removeprefix(prefix): each for name, each in stored.items() if name.startswith(prefix)}

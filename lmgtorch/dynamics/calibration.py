@@ -7,10 +7,8 @@ from jaxtyping import Float
 from torch import Tensor
 
 from lmgtorch.data.transitions import Transitions
-from lmgtorch.dynamics.frozen import FrozenModel, Models
+from lmgtorch.dynamics.frozen import FrozenModel
 from lmgtorch.errors import InputError
-from lmgtorch.hardware import CPU
-from lmgtorch.task import System
 
 LEVELS = (0.1, 0.3, 0.5, 0.7, 0.9, 0.99)
 _MOST_ROWS = 20_000
@@ -29,20 +27,20 @@ class Calibration(NamedTuple):
 
 
 @torch.no_grad()
-def mean_square_error(model: Models, task: System, data: Transitions) -> Float[Tensor, " state"]:
-    errors = task.state.wrap(FrozenModel(model, task, CPU)(data.state, data.action) - data.next_state)
+def mean_square_error(model: FrozenModel, data: Transitions) -> Float[Tensor, " state"]:
+    errors = model.state.wrap(model(data.state, data.action) - data.next_state)
     if not errors.isfinite().all():
         raise InputError("the fitted model returned a non-finite number on its own data")
     return errors.square().mean(0)
 
 
 @torch.no_grad()
-def calibration(model: Models, task: System, data: Transitions) -> Calibration | None:
+def calibration(model: FrozenModel, data: Transitions) -> Calibration | None:
     """None for a model that gives one next state."""
-    if not (frozen := FrozenModel(model, task, CPU)).is_probabilistic:
+    if not model.is_probabilistic:
         return None
-    data, space = data[:: len(data) // _MOST_ROWS + 1], task.state
-    prediction = frozen.predict(data.state, data.action)
+    data, space = data[:: len(data) // _MOST_ROWS + 1], model.state
+    prediction = model.predict(data.state, data.action)
     errors, deviations = space.wrap(prediction.mean(space) - data.next_state), prediction.total_deviation(space)
     reach = torch.special.ndtri((1 + errors.new_tensor(LEVELS)) / 2)
     shares = (errors.abs()[..., None] <= reach * deviations[..., None]).double().mean(0)

@@ -78,7 +78,9 @@ class Descent:
         for done in range(1, _POLISH_CHECKS + 1):
             # Scaled to about 1, because L-BFGS ignores curvature below a fixed size.
             lbfgs.step(partial(_backward, lbfgs, loss, batch, 1 / (floor or 1)))
-            if not best.check(self.steps + done * _POLISH_STEPS):
+            # At the limit of its precision, the line search can divide zero by zero.
+            is_sound = all(each.isfinite().all() for each in module.parameters())
+            if not (is_sound and best.check(self.steps + done * _POLISH_STEPS)):
                 break
         module.load_state_dict(best.weights)
 

@@ -24,6 +24,7 @@ from lmgtorch.task import System
 
 # Of a deviation's logarithm, in units of what the linear part leaves. Away from the data a network says anything.
 _LOWEST, _HIGHEST = -7.0, 2.0
+_TAIL = 4.0  # deviations
 
 
 class Ensemble(MLP):
@@ -84,6 +85,8 @@ class Ensemble(MLP):
         self.linear = torch.linalg.solve(weighted @ table + NO_PENALTY * torch.eye(table.shape[1]), weighted @ change)
         inputs, target, weights = inputs.float(), self._remainder(change - table @ self.linear, change), weights.float()
         self.noise_scale = self.output_scale
+        for weight in self.network[-1].parameters():  # an earlier fit's certainty does not hold for new rows
+            weight.detach()[:, change.shape[1] :] = 0
 
         def errors(rows: Tensor) -> Tensor:
             return (self._heads(inputs[rows])[0] - target[:, rows]).mean(0)
@@ -91,7 +94,11 @@ class Ensemble(MLP):
         def loss(rows: Tensor) -> Tensor:
             correction, log_deviations = self._heads(inputs[rows])
             deviations = log_deviations.exp()
-            surprise = ((correction - target[:, rows]) / deviations).square() / 2 + log_deviations
+            # Far out the tails are exponential, or one row could fill the optimiser's memory with its gradient.
+            scores = (correction - target[:, rows]) / deviations
+            surprise = (
+                functional.huber_loss(scores, 0 * scores.detach(), reduction="none", delta=_TAIL) + log_deviations
+            )
             # Weighing by the deviation keeps a member from giving up on hard rows (β-NLL, Seitzer et al., 2022).
             importance = deviations.detach() / deviations.detach().mean()
             return (weights[:, rows] * importance * surprise).mean()

@@ -2,7 +2,6 @@
 
 import copy
 import inspect
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -13,7 +12,7 @@ from lmgtorch import seeds
 from lmgtorch.data.transitions import Transitions
 from lmgtorch.dynamics.calibration import Calibration, calibration, mean_square_error
 from lmgtorch.dynamics.descent import Descent
-from lmgtorch.dynamics.frozen import FrozenModel, Models, copy_of, with_inputs
+from lmgtorch.dynamics.frozen import FrozenModel, Models, copy_of, is_list, with_inputs
 from lmgtorch.dynamics.learned import FitCallback, FitStep, LearnedModel, held_out_rows, learnable_part, spread
 from lmgtorch.dynamics.predictions import mean_of, surprise
 from lmgtorch.errors import InputError
@@ -31,7 +30,7 @@ class Fitted(NamedTuple):
 
 
 def will_learn(model: Models, descent: Descent | None) -> bool:
-    if isinstance(model, Sequence):
+    if is_list(model):
         return any(will_learn(each, descent) for each in model)
     if not isinstance(model, nn.Module) or (descent and not descent.steps and not isinstance(model, LearnedModel)):
         return False
@@ -40,7 +39,7 @@ def will_learn(model: Models, descent: Descent | None) -> bool:
 
 def needs_data(model: Models) -> bool:
     """Whether it learns, or has weights that were learned elsewhere and so should be tested."""
-    if isinstance(model, Sequence):
+    if is_list(model):
         return any(map(needs_data, model))
     return isinstance(model, nn.Module) and (hasattr(model, "fit") or any(True for _ in model.parameters()))
 
@@ -52,8 +51,8 @@ def assess(model: Models, task: System, data: Transitions) -> Fitted:
 
 def _assessed(model: Models, task: System, data: Transitions) -> Fitted:
     frozen = FrozenModel(model, task, CPU)
-    errors = dict(zip(task.state.names, mean_square_error(model, task, data).sqrt().tolist(), strict=True))
-    return Fitted(frozen.inner, errors, len(data), calibration(model, task, data))  # type: ignore[arg-type]
+    errors = dict(zip(task.state.names, mean_square_error(frozen, data).sqrt().tolist(), strict=True))
+    return Fitted(frozen.inner, errors, len(data), calibration(frozen, data))  # type: ignore[arg-type]
 
 
 def fit(
@@ -82,7 +81,7 @@ def fit(
     if not will_learn(model, descent):
         return assess(model, task, data)
     unseen_rows = learnable_part(task, data)[held_out_rows(task, data, held_out)]
-    if isinstance(model, Sequence):
+    if is_list(model):
         seen = learnable_part(task, data)[~held_out_rows(task, data, held_out)]
         members = [
             fit(each, task, seen, descent=descent, seed=seeds.stream(seed, f"member {index}"), callback=callback).model
@@ -102,7 +101,9 @@ def fit(
             if earlier is None:
                 model.forget(seed)
             model.fit_further(data, held_out, seed=seed, callback=report)
-        return Fitted(model, model.held_out_error, int(model.rows_used), calibration(model, task, unseen_rows))
+        return Fitted(
+            model, model.held_out_error, int(model.rows_used), calibration(FrozenModel(model, task, CPU), unseen_rows)
+        )
 
     data, held_out = learnable_part(task, data), held_out_rows(task, data, held_out)
     scale = spread(task.state.wrap(data.next_state - data.state))
@@ -113,7 +114,9 @@ def fit(
             judged = twin = copy_of(model)
             _own_fit(twin, data[~held_out], seed=seed, callback=lambda step: None)
             _own_fit(model, data, seed=seed, callback=report)
-            trained, unseen = (mean_square_error(twin, task, data[rows]) for rows in (~held_out, held_out))
+            trained, unseen = (
+                mean_square_error(FrozenModel(twin, task, CPU), data[rows]) for rows in (~held_out, held_out)
+            )
             if "callback" not in inspect.signature(model.fit).parameters:  # type: ignore[arg-type]
                 report(FitStep(1, float((trained / scale**2).mean()), float((unseen / scale**2).mean())))
         else:

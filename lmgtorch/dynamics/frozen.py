@@ -39,7 +39,7 @@ class FrozenModel(nn.Module):
 
     def __init__(self, model: Models, system: System, device: torch.device) -> None:
         super().__init__()
-        if isinstance(model, Sequence | nn.ModuleList) and not isinstance(model, str):
+        if is_list(model):
             model = Members(list(model), system, device)
         if isinstance(model, type) or not callable(model):
             raise InputError(f"the model must be a torch module or a function (x, u) -> next x, not {model!r}")
@@ -107,6 +107,8 @@ class FrozenModel(nn.Module):
 
     def each_outcome(self, x: Float[Tensor, "outcomes*n state"], u: Tensor) -> Float[Tensor, "outcomes*n state"]:
         """The rows are in blocks, one for each node of each member's noise. The nodes have its mean and variance."""
+        if not self.is_uncertain:
+            return self.forward(x, u)
         means, deviations = self.predict(*(each.unflatten(0, (self.members, -1)) for each in (x, u)))
         if deviations is None or not self.noisy_axes:
             return means.flatten(0, 1)
@@ -175,6 +177,13 @@ class Members(nn.Module):
         if all(each.deviations is None for each in parts):
             return Prediction(means, None)
         return Prediction(means, torch.cat([0 * own if noise is None else noise for own, noise in parts]))
+
+
+def is_list(model: object) -> TypeGuard[Sequence[Model]]:
+    """A ModuleList with a `forward` of its own is one model."""
+    return isinstance(model, list | tuple) or (
+        isinstance(model, nn.ModuleList) and type(model).forward is nn.Module.forward
+    )
 
 
 def with_inputs(model: Model, system: System) -> Model:

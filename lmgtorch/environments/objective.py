@@ -29,7 +29,7 @@ class Objective(nn.Module):
     """A failure is a smooth cost, which any solver can follow. A success is a goal.
 
     Where episodes can fail, the state is also pulled toward the best-rewarded safe states, or else toward the starts.
-    The data show only some of the ways to fail, and a reward for staying alive gives a controller no other reason to keep still.
+    The data show only some ways to fail, and a reward for staying alive gives no other reason to keep still.
     """
 
     centre: Tensor
@@ -76,14 +76,17 @@ class Objective(nn.Module):
 
     def save(self, path: Path) -> None:
         boundaries = {name: getattr(self, name) is not None for name in ("success", "failure")}
-        write_archive(path, {"cost": self.learned.arguments(), **boundaries}, self.state_dict())
+        write_archive(
+            path, {"state": self.state.describe(), "cost": self.learned.arguments(), **boundaries}, self.state_dict()
+        )
 
     @classmethod
-    def load(cls, path: Path, state: Space) -> "Objective":
+    def load(cls, path: Path) -> "Objective":
         if not path.is_file():
             raise FileError(f"{path} is missing, and it holds the task's learned cost; restore it or train again")
         document, tensors = read_archive(path)
         with damage_reported(path):
+            state = Space.from_description(document["state"])
             boundaries = (Boundary(state) if document[name] else None for name in ("success", "failure"))
             objective = cls(LearnedCost(state, **document["cost"]), *boundaries).requires_grad_(False)
             objective.load_state_dict(tensors)

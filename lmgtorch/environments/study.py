@@ -16,7 +16,7 @@ from lmgtorch.data.transitions import Transitions
 from lmgtorch.environments.objective import Accuracy, Objective, fit_objective
 from lmgtorch.environments.observations import MOST_STATES, Selection, select_state, state_space, too_many
 from lmgtorch.environments.polynomial import explains
-from lmgtorch.environments.termination import best_rate, is_falling
+from lmgtorch.environments.termination import best_rate, break_even, is_falling
 from lmgtorch.errors import InputError
 from lmgtorch.plants.environment import Gymnasium, dt_of, make
 from lmgtorch.plants.translation import Translation
@@ -207,7 +207,8 @@ class Study:
         trial = {"steps": self._length, "episodes": min(max(_STEPS_OF_A_TRIAL // self._length, 10), 100)}
         given = {key: value for key, value in given.items() if value is not None}
         if objective is not None and (objective.success or objective.failure) and not {"success", "hold"} & {*given}:
-            given = {"termination": "success" if objective.success else "failure"} | given
+            rule = {"termination": "success", "success_above": float(f"{break_even(best_rate(data)):.4g}") + 0}
+            given = (rule if objective.success else {"termination": "failure"}) | given
         return trial | given
 
     def _toward_new_states(self, data: Transitions, starts: Tensor, is_last: bool) -> Posed:

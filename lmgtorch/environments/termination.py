@@ -52,7 +52,11 @@ def successes(data: Transitions, rate: float) -> Bool[Tensor, " n"]:
     """The endings whose reward is more than some further good steps would have earned. The others are failures."""
     assert data.reward is not None
     assert data.terminated is not None
-    return data.terminated & (data.reward > _STEPS_LOST * rate)
+    return data.terminated & (data.reward > break_even(rate))
+
+
+def break_even(rate: float) -> float:
+    return _STEPS_LOST * rate
 
 
 def is_falling(data: Transitions, rate: float) -> Bool[Tensor, " n"]:

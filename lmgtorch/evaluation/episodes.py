@@ -143,8 +143,9 @@ class _Batch:
             is_there = self._is_there(task.state.wrap(reached[stopped])) & is_wanted[stopped]
             landed[stopped] = (task.in_goal(reached[stopped]) & ~ending.has_penalty[stopped]) | is_there
             if self._trial.termination:
-                is_good = ~ending.has_penalty if self._trial.termination == "success" else ending.has_bonus
-                landed[stopped] = is_good[stopped]
+                least = self._trial.success_above
+                is_good = ~ending.has_penalty if least is None or reward is None else reward > least
+                landed[stopped] = is_good[stopped] & (self._trial.termination == "success")
             lost[stopped] = ~landed[stopped]
             self._failed |= self._rewarded & terminated & ~ending.loses_nothing
         # An episode that runs away or crashes pays for the steps that it misses, or failing sooner would look cheaper.

@@ -29,7 +29,8 @@ class Trial:
     within: True for the states that an episode must keep to, or it fails. The solver is not told of it.
     start: For each state axis, a value or a `[low, high]` to draw from. The default is the plant's own starts.
     termination: In place of `success`, what it means when an environment ends an episode itself. With "failure", one
-        succeeds unless it is ended at a loss. With "success", it must be ended, and without a penalty.
+        succeeds unless it is ended. With "success", it must be ended, and without a penalty.
+    success_above: With "success", the reward that an ending must exceed, in place of that rule.
     seed: Fixes the starts and the noise, whatever seed the evaluation is given.
     """
 
@@ -40,6 +41,7 @@ class Trial:
     within: Function | None = None
     start: Mapping[str, float | Sequence[float]] | None = None
     termination: Literal["success", "failure"] | None = None
+    success_above: float | None = None
     seed: int | None = None
 
     def __post_init__(self) -> None:
@@ -52,6 +54,8 @@ class Trial:
             raise InputError(f"a trial of {self.steps} steps cannot hold for {self.hold}")
         if self.termination not in (None, "success", "failure") or (self.termination and (self.success or self.hold)):
             raise InputError("a trial's termination is success or failure, and takes the place of its success and hold")
+        if self.success_above is not None:
+            checks.finite("success_above", self.success_above)
         if self.seed is not None:
             self.seed = checks.whole("the trial's seed", self.seed, least=0)
         hardware.require_memory(

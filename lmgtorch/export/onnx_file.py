@@ -8,11 +8,14 @@ import json
 import logging
 import os
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.distributions import Distribution
 
 from lmgtorch.control.controller import Controller
 from lmgtorch.errors import ExportError, InputError
@@ -77,7 +80,8 @@ def export_onnx(controller: Controller, path: str | os.PathLike[str]) -> OnnxExp
         )
     x = controller.state.scatter(_PROBES).float()
     try:
-        content, got = _convert(controller, x)
+        with _without_validation():
+            content, got = _convert(controller, x)
     except Exception as error:  # the exporter and the runtime raise kinds of their own, and whatever a model does
         cause = error.__cause__ or error
         reason = next(iter(str(cause).strip().splitlines()), type(cause).__name__)
@@ -95,6 +99,17 @@ def export_onnx(controller: Controller, path: str | os.PathLike[str]) -> OnnxExp
         )
     write_atomically(Path(path).expanduser(), content)
     return OnnxExport(len(content), dict(zip(controller.action.names, errors.median(0).values.tolist(), strict=True)))
+
+
+@contextmanager
+def _without_validation() -> Iterator[None]:
+    """A torch distribution branches on its arguments to check them, which no graph can do."""
+    before = Distribution._validate_args
+    Distribution.set_default_validate_args(False)
+    try:
+        yield
+    finally:
+        Distribution.set_default_validate_args(before)
 
 
 def _convert(controller: Controller, x: Tensor) -> tuple[bytes, Tensor]:

@@ -12,7 +12,7 @@ from lmgtorch import checks, seeds
 from lmgtorch.cheapest import cheapest_from
 from lmgtorch.data.transitions import Transitions
 from lmgtorch.dynamics import MLP, NRBF, Descent, LearnedModel, Linear, fit
-from lmgtorch.dynamics.kinds import name_of
+from lmgtorch.dynamics.kinds import can_have_memory, name_of
 from lmgtorch.dynamics.learned import FitCallback
 from lmgtorch.dynamics.processes import LinearProcess, NonlinearProcess, Process, memory_of
 from lmgtorch.errors import InputError
@@ -128,7 +128,7 @@ def identify(
     """
     series, late, transitions, open_loop = _parts(task, data, held_out)
     shown = effects(series, len(task.action), open_loop=open_loop)
-    may_remember = checks.flag("memory", memory) and (model is None or name_of(model) is not None)
+    may_remember = checks.flag("memory", memory) and (model is None or can_have_memory(model))
     candidates = Candidates(task, series, late, shown, valves=task.regulates)
     _require_length(candidates)
     covers_target = _covers_target(task, series)
@@ -257,5 +257,5 @@ def _wrong_effect(best: Scored, candidates: Candidates, may_remember: bool) -> s
     assert isinstance(linear, LinearProcess)
     return (
         f"{found}. A built-in model with memory gets it right. {describe(linear)}. Memory is off with memory=false, "
-        "solver.resolution, table_resolution or export=[onnx], and for a model of your own"
+        "solver.resolution, table_resolution or export=[onnx], and for an ensemble or a model of your own"
     )

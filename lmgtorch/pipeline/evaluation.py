@@ -39,7 +39,6 @@ from lmgtorch.report.tables import controller_facts
 from lmgtorch.runs.folder import DATA, OBJECTIVE, SURROGATE
 from lmgtorch.runs.stored import load, task_of
 from lmgtorch.runs.surrogate_file import read_surrogate
-from lmgtorch.space import Space
 
 _SURVEY_EPISODES = 100
 _LONGEST_DRAWN_EPISODE = 2000
@@ -52,7 +51,7 @@ class ContinuousRun:
         try:
             task, objective = task_of(record), None
             if is_open(task):
-                objective = Objective.load(run / OBJECTIVE, Space.from_description(task.get("state")))
+                objective = Objective.load(run / OBJECTIVE)
             setup = build.setup(task, objective)
             model = (
                 build.model(trained.get("model"), setup, seed, untrained=True)

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from lmgtorch.alpha_search import AUTO
+from lmgtorch.config.build import has_own_code
 from lmgtorch.config.settings import Settings, call
 from lmgtorch.errors import InputError
 from lmgtorch.pipeline import gridworld, training
@@ -47,7 +48,7 @@ def applicable(settings: Settings, overridden: Sequence[str], *, in_sweep: bool)
                 *(
                     key
                     for key in given
-                    if key.startswith("model.") and key != "model.from_run" and "model._target_" not in given
+                    if key.startswith("model.") and key != "model.from_run" and not has_own_code(settings["model"])
                 ),
             ),
             "with model.from_run",

@@ -33,6 +33,7 @@ _AS_GOOD, _POOR_SURROGATE = 1.1, 2
 _SETTLED, _FEWEST_SUCCESSES, _RUNAWAY = 0.02, 0.5, 0.5
 _BEYOND_THE_LOG = 0.15  # of the set-points' range
 _MOST_STARTS = 1000
+RUNS_AWAY = "The model that stands in for the rig runs far outside the declared ranges, where the log says nothing"
 
 
 class Logged:
@@ -58,6 +59,7 @@ class Logged:
         )
         self._metrics = findings.metrics["log"] = {
             "files": files,
+            "paths": path,
             "rows": rows,
             "left_out": left_out,
             "stretches": stretches,
@@ -107,43 +109,52 @@ class Logged:
                 f"The second model forecasts the held-out log with {theirs / ours:.2g} times the error of the solved "
                 "one, so a poor predicted result may be its fault, and not the controller's. A longer log would tell."
             )
-        return Surrogate(self._second.model, starts, self.noise, reason)
+        return Surrogate(self._second.model, starts, self.noise, reason, self._cure())
 
-    def judge(
-        self, controller: Controller, task: Task, starts: torch.Tensor, min_share: float, outcomes: Sequence[Outcome]
-    ) -> str | None:
-        """Refuse a controller that fails on a model as good as its own. Returns any reason to make no prediction."""
+    def _cure(self) -> str | None:
+        """If the surrogate is good enough to refuse a controller, what to do then."""
         identified, second = self.identified, self._second
         is_as_good = second.prediction.relative_error <= _AS_GOOD * identified.chosen.prediction.relative_error
         # Where the log never went, a model that predicts it better knows no more.
-        if (
-            is_as_good
-            and identified.covers_target
-            and min_share
-            and (failure := self._failure(controller, task, starts, min_share, outcomes))
-        ):
-            linear = identified.candidates.linear.model
-            cure = "Record a longer log that stays nearer to where the controller will work, or narrow the set-points"
-            if not isinstance(identified.model, Process):
-                cure = f"The solved model has no memory. A linear one with memory finds this. {describe(linear)}"  # type: ignore[arg-type]
-            raise SolveError(
-                "the controller works on its own model, but not on one that sees a longer past and predicts the log at "
-                f"least as well. There {failure}. {cure}"
-            )
-        if outcomes and not task.state.contains(visited_states(outcomes[0].trajectories), _RUNAWAY).all():
-            return (
-                "The model that stands in for the rig runs far outside the declared ranges, where the log says nothing"
-            )
-        return None
+        if not (is_as_good and identified.covers_target):
+            return None
+        if isinstance(identified.model, Process):
+            return "Record a longer log that stays nearer to where the controller will work, or narrow the set-points"
+        linear = describe(identified.candidates.linear.model)  # type: ignore[arg-type]
+        return f"The solved model has no memory. A linear one with memory finds this. {linear}"
 
-    def _failure(
-        self, controller: Controller, task: Task, starts: torch.Tensor, min_share: float, outcomes: Sequence[Outcome]
-    ) -> str | None:
-        if controller.tracking is not None:
-            found = settle(controller, task, FrozenModel(self._second.model, task, CPU), starts, _SETTLED)
-            return found.failure(min_share)
-        share = max((each.scores.mean("success_rate", 1) for each in outcomes), default=1)
-        return f"it succeeds in {share:.0%} of the episodes" if share < min(_FEWEST_SUCCESSES, min_share) else None
+
+def judge(
+    controller: Controller,
+    task: Task,
+    surrogate: Surrogate,
+    starts: torch.Tensor,
+    min_share: float,
+    outcomes: Sequence[Outcome],
+) -> str | None:
+    """Refuse a controller that fails on a model as good as its own. Returns any reason to make no prediction."""
+    if surrogate.cure and min_share and (failure := _failure(controller, task, surrogate, starts, min_share, outcomes)):
+        raise SolveError(
+            "the controller works on its own model, but not on one that sees a longer past and predicts the log at "
+            f"least as well. There {failure}. {surrogate.cure}"
+        )
+    if outcomes and not task.state.contains(visited_states(outcomes[0].trajectories), _RUNAWAY).all():
+        return RUNS_AWAY
+    return None
+
+
+def _failure(
+    controller: Controller,
+    task: Task,
+    surrogate: Surrogate,
+    starts: torch.Tensor,
+    min_share: float,
+    outcomes: Sequence[Outcome],
+) -> str | None:
+    if controller.tracking is not None:
+        return settle(controller, task, FrozenModel(surrogate.model, task, CPU), starts, _SETTLED).failure(min_share)
+    share = max((each.scores.mean("success_rate", 1) for each in outcomes), default=1)
+    return f"it succeeds in {share:.0%} of the episodes" if share < min(_FEWEST_SUCCESSES, min_share) else None
 
 
 def _beyond_the_log(task: Task, data: Transitions) -> list[str]:

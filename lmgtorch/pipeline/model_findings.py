@@ -24,7 +24,7 @@ from lmgtorch.report.board import Board
 from lmgtorch.report.findings import Findings, Results
 from lmgtorch.report.tables import by_name
 
-_CURVE_EPISODES, _LONGEST_CURVE_EPISODE = 10, 2000
+_CURVE_STEPS = 20_000
 _LEVEL, _OVERCONFIDENT = 0.9, 0.6
 _ROUGH_REWARD = 0.1
 _MOST_NUMBERS_SHOWN = 16
@@ -64,10 +64,9 @@ class LearningCurve:
         self._points: dict[int, Outcome] = {}
 
     def measure(self, steps: int, controller: Controller, setup: Setup, board: Board) -> None:
-        trial = setup.trial.with_at_most(_CURVE_EPISODES)
-        if trial.steps <= _LONGEST_CURVE_EPISODE or not trial.hold:
-            (outcome,) = evaluate(controller, setup.task, setup.required_plant(), trial, seed=self._seed)
-            self._add(steps, outcome, board)
+        trial = setup.trial.with_at_most(min(max(_CURVE_STEPS // setup.trial.steps, 5), 100))
+        (outcome,) = evaluate(controller, setup.task, setup.required_plant(), trial, seed=self._seed)
+        self._add(steps, outcome, board)
 
     def finish(self, steps: int, outcomes: Sequence[Outcome], findings: Findings, board: Board) -> None:
         for outcome in outcomes[:1]:
@@ -108,7 +107,7 @@ def tell_fit(
     }
     if fitted.calibration is not None:
         metrics["calibration"] = {"levels": LEVELS, **fitted.calibration._asdict()}
-        _tell_calibration(fitted.calibration, findings, board)
+        tell_calibration(fitted.calibration, findings, board)
     if isinstance(unfitted, nn.Module) and will_learn(unfitted, descent) and (now := _own_parameters(fitted.model)):
         metrics["parameters"], first = now, _own_parameters(unfitted)
         rows = [[name, *(_numbers(each.get(name, "")) for each in (first, now))] for name in now]
@@ -117,7 +116,7 @@ def tell_fit(
         board.by_axis("model/parameters", {name: each for name, each in now.items() if isinstance(each, float)})
 
 
-def _tell_calibration(calibration: Calibration, findings: Findings, board: Board) -> None:
+def tell_calibration(calibration: Calibration, findings: Findings, board: Board) -> None:
     shares = calibration.within(_LEVEL)
     board.by_axis("model/coverage_of_90_percent_interval", shares)
     listed = ", ".join(f"{name} {share:.0%}" for name, share in shares.items())
@@ -154,7 +153,14 @@ def tell_inferred(inferred: Inferred, model: Settings, steps: int, rounds: int, 
     order = ("name", "state", "action", "dt", "episode_steps", "cost", "action_cost", "goal", "plant", "trial")
     task = {key: inferred.settings[key] for key in (*order, *inferred.settings) if key in inferred.settings}
     task["plant"] = {key: value for key, value in task["plant"].items() if value is not None}
-    defaults = {} if "_target_" in model else {"defaults": [{"override /model": model["name"]}]}
+    defaults = (
+        {}
+        if "_target_" in model
+        else {
+            "defaults": [{"override /model": model["name"]}],
+            "model": {key: each for key, each in model.items() if key != "from_run"},
+        }
+    )
     document = {**defaults, "task": task, "offset_free": False, "data": {"steps": steps, "rounds": rounds}}
     notes = [
         f"# Observation {index} is not part of the state, since it {why}.\n" for index, why in inferred.left_out.items()

@@ -12,6 +12,7 @@ from lmgtorch.config.settings import TARGET, Settings, call
 from lmgtorch.control.controller import Controller
 from lmgtorch.data.transitions import Transitions
 from lmgtorch.dynamics import NRBF
+from lmgtorch.dynamics.calibration import Calibration
 from lmgtorch.dynamics.fitting import Fitted, needs_data
 from lmgtorch.dynamics.frozen import Models
 from lmgtorch.dynamics.kinds import name_of
@@ -22,7 +23,14 @@ from lmgtorch.logs.layout import Layout
 from lmgtorch.logs.log import HELD_OUT
 from lmgtorch.logs.read import Paths
 from lmgtorch.pipeline.logged import Logged
-from lmgtorch.pipeline.model_findings import FitLog, LearningCurve, tell_fit, tell_identified, tell_inferred
+from lmgtorch.pipeline.model_findings import (
+    FitLog,
+    LearningCurve,
+    tell_calibration,
+    tell_fit,
+    tell_identified,
+    tell_inferred,
+)
 from lmgtorch.pipeline.reuse import EarlierRun
 from lmgtorch.plants import Simulator
 from lmgtorch.report.board import Board
@@ -139,7 +147,7 @@ class Modelling:
 
     def run(self, exploring: Exploring, findings: Findings, board: Board, progress: Progress) -> Modelled:
         if self._reuses_model:
-            modelled = self._reused(findings)
+            modelled = self._reused(findings, board)
         elif self._study is None and not needs_data(self.unfitted):
             findings.facts["model"] = f"{self.name}, given by equations"
             findings.metrics["model"] = {"name": self.name, "steps": 0, "held_out_rmse": None}
@@ -149,14 +157,18 @@ class Modelling:
         else:
             modelled = self._from_plant(exploring, findings, board, progress)
         if self.inferred is not None:
-            tell_inferred(self.inferred, self._model, self._data.steps, self._data.rounds, findings)
+            steps = len(modelled.data) if modelled.data else self._data.steps
+            tell_inferred(self.inferred, self._model, steps, self._data.rounds, findings)
         return modelled
 
-    def _reused(self, findings: Findings) -> Modelled:
+    def _reused(self, findings: Findings, board: Board) -> Modelled:
         assert self.earlier is not None
         earlier, model = self.earlier, self.earlier.model(self.own_model, self.setup.task)
         findings.metrics["model"] = known = {**earlier.metrics["model"], "from_run": str(earlier.folder)}
         findings.facts["model"] = f"{known['name']} from {known['steps']:,} steps, taken from {earlier.folder}"
+        findings.metrics |= {key: earlier.metrics[key] for key in ("log",) if key in earlier.metrics}
+        if shown := known.get("calibration"):
+            tell_calibration(Calibration(*(shown[key] for key in Calibration._fields)), findings, board)
         return Modelled(model, earlier.data(), noise=earlier.metrics.get("log", {}).get("sensor_noise"))
 
     def _from_log(self, path: Paths, findings: Findings, board: Board, progress: Progress) -> Modelled:
@@ -193,7 +205,7 @@ class Modelling:
                 steps,
                 rounds,
                 *exploring,
-                memory=self._memory and self._study is None and not isinstance(self.setup.plant, Simulator),
+                memory=self._memory and self.inferred is None and not isinstance(self.setup.plant, Simulator),
                 descent=self.descent,
                 seed=self._seed,
                 callback=fits.of_round,

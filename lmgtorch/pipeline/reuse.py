@@ -6,16 +6,18 @@ from typing import Any
 
 from torch import nn
 
-from lmgtorch.config.settings import TARGET, Settings
+from lmgtorch.config.settings import TARGET, Settings, code_named_in
 from lmgtorch.control.controller import Controller
 from lmgtorch.data.transitions import Transitions
 from lmgtorch.dynamics.frozen import Models
 from lmgtorch.dynamics.learned import LearnedModel, learnable_part
+from lmgtorch.dynamics.processes import Process
 from lmgtorch.environments.objective import Objective
 from lmgtorch.environments.study import LEARNED, Inferred, is_learned, learns_objective
-from lmgtorch.errors import FileError, InputError
-from lmgtorch.runs.folder import DATA, METRICS, OBJECTIVE
+from lmgtorch.errors import FileError, InputError, OwnModelError
+from lmgtorch.runs.folder import DATA, METRICS, OBJECTIVE, SURROGATE
 from lmgtorch.runs.stored import finished_record, load, task_of
+from lmgtorch.runs.surrogate_file import read_surrogate
 from lmgtorch.space import Space
 from lmgtorch.storage import flattened, read_json
 from lmgtorch.task import System
@@ -30,12 +32,14 @@ class EarlierRun:
         self._config, self.task = record["config"], task_of(record)
         if not isinstance(self.task, Mapping) or "state" not in self.task:
             raise InputError(f"{key} needs a run on a continuous task, and {self.folder} holds another kind")
+        if any(code_named_in((self.task.get("plant") or {}).get("observation"))):
+            raise FileError(f"{self.folder / 'run.json'} is damaged: its observation names code")
         self.metrics = read_json(self.folder / METRICS)
 
     @property
     def log(self) -> Any:
         """The paths that it read, if it learned from a log."""
-        return self._config.get("data", {}).get("path")
+        return self.metrics.get("log", {}).get("paths") or self._config.get("data", {}).get("path")
 
     def require_task(self, system: System, task: Settings) -> None:
         """The cost, the ranges of the state and the trial may differ. What moves the system may not."""
@@ -44,7 +48,7 @@ class EarlierRun:
         differences = {
             "plant": plants[0] != plants[1] and all(plants),
             "state": not state.has_axes_of(system.state),
-            "action": Space.from_description(self.task["action"]).names != system.action.names,
+            "action": _limits(Space.from_description(self.task["action"])) != _limits(system.action),
             "exogenous": (exogenous and exogenous.names) != (system.exogenous and system.exogenous.names),
             "dt": self.task["dt"] != system.dt,
             "log": bool(self.log) and (self.task.get("log") or {}) != (task.get("log") or {}),
@@ -65,7 +69,7 @@ class EarlierRun:
             settings |= {key: {"name": LEARNED} for key in ("action_cost", "goal") if is_learned(self.task.get(key))}
         trial = {key: value for key, value in given.get("trial", {}).items() if value is not None}
         if TARGET not in trial:
-            keys = ("steps", "episodes", *["termination"] * (not {"success", "hold"} & {*trial}))
+            keys = ("steps", "episodes", *["termination", "success_above"] * (not {"success", "hold"} & {*trial}))
             trial = {key: value for key, value in (self.task.get("trial") or {}).items() if key in keys} | trial
         observation = task["plant"].get("observation") or theirs.get("observation")
         settings |= given | {"plant": {**task["plant"], "observation": observation}, "trial": trial}
@@ -75,8 +79,9 @@ class EarlierRun:
             raise InputError(
                 f"the run in {self.folder} did not learn the reward, so with {self._key} task.cost is needed"
             )
-        objective = Objective.load(self.folder / OBJECTIVE, Space.from_description(self.task["state"]))
-        return Inferred(settings, objective, None, {})
+        if is_learned(settings["cost"]) and settings["cost"] not in ({"name": LEARNED}, self.task.get("cost")):
+            raise InputError(f"with {self._key}, the learned cost is that of the run, and takes no settings")
+        return Inferred(settings, Objective.load(self.folder / OBJECTIVE), None, {})
 
     def data(self) -> Transitions | None:
         return Transitions.load(self.folder / DATA) if self.metrics.get("model", {}).get("steps") else None
@@ -87,15 +92,23 @@ class EarlierRun:
             raise InputError(f"the run in {self.folder} learned no model, since its model was given by equations")
         try:
             controller = load(self.folder, model=own)
-        except FileError as error:
-            if "your own model" not in str(error):
-                raise
+        except OwnModelError as error:
             raise InputError(f"the run in {self.folder} has a model of your own; name that as the model too") from error
         assert isinstance(controller, Controller)
         model = controller.model.inner
         assert isinstance(model, nn.Module)
         if isinstance(model, LearnedModel):
             model.remember_states(learnable_part(system, data))
+            model.lags = getattr(controller.estimator, "lags", False)
+        elif isinstance(model, Process):
+            if model.memory.system != system.system:
+                raise InputError(
+                    f"the model in {self.folder} has memory, so it keeps its ranges, set-points and slew limits; "
+                    "to change those, use data.from_run"
+                )
+            has_surrogate = (self.folder / SURROGATE).exists()
+            starts = read_surrogate(self.folder / SURROGATE, system).starts if has_surrogate else data.typical_starts()
+            model.data_starts = starts
         return model
 
     def _other_task(self, key: str, task: Settings) -> InputError:
@@ -103,6 +116,10 @@ class EarlierRun:
         return InputError(
             f"{self._key} names a run that was made for another task: its {key} is {theirs}, and this task's is {ours}"
         )
+
+
+def _limits(actions: Space) -> list[object]:
+    return [actions.names, *((axis.low, axis.high, getattr(axis, "values", None)) for axis in actions.axes)]
 
 
 def _plant(task: Settings) -> dict[str, object]:

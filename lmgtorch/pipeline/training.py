@@ -14,6 +14,7 @@ from lmgtorch.environments.study import Inferred
 from lmgtorch.errors import InputError
 from lmgtorch.pipeline.alpha import AlphaSettings, reporting_each_alpha, tell_choice
 from lmgtorch.pipeline.exports import Exports
+from lmgtorch.pipeline.logged import RUNS_AWAY, judge
 from lmgtorch.pipeline.modelling import Exploring, Modelled, Modelling
 from lmgtorch.pipeline.results import Ending, publish, starts_of, tell_baseline, tell_responses, try_on_plant
 from lmgtorch.plants.imperfect import Imperfect
@@ -178,7 +179,8 @@ def train(settings: Settings, folder: Path, progress: Progress) -> Ending:
                 surrogate = logged.surrogate(setup.task, run.seed)
         elif setup.plant is None and run.modelling.earlier is not None:
             surrogate = read_surrogate(run.modelling.earlier.folder / SURROGATE, setup.task)
-            write_surrogate(surrogate, setup.task, folder / SURROGATE)
+            if surrogate.cannot_predict == RUNS_AWAY:  # which was the earlier controller's doing
+                surrogate = surrogate._replace(cannot_predict=None)
         if surrogate is not None:
             setup = setup._replace(plant=surrogate.plant(setup.task), cannot_predict=surrogate.cannot_predict)
         controller, outcomes = run.solve(modelled, folder, findings, board, progress), None
@@ -187,14 +189,14 @@ def train(settings: Settings, folder: Path, progress: Progress) -> Ending:
         if logged is not None:
             with progress.stage("validate", "Validating on the held-out log"):
                 logged.validate(controller, board)
-        if logged is not None and surrogate is not None:  # a controller that fails there must not be saved
+        if surrogate is not None:  # a controller that fails there must not be saved
             outcomes, given = (
                 try_on_plant(controller, setup, run.vary, run.seed, progress),
                 starts_of(run.setup, run.seed),
             )
             starts = surrogate.starts if given is None else given
-            if reason := surrogate.cannot_predict or logged.judge(
-                controller, setup.task, starts, run.min_share, outcomes
+            if reason := surrogate.cannot_predict or judge(
+                controller, setup.task, surrogate, starts, run.min_share, outcomes
             ):
                 setup, outcomes = setup._replace(cannot_predict=reason), []
             write_surrogate(surrogate._replace(cannot_predict=reason), setup.task, folder / SURROGATE)

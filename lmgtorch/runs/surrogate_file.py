@@ -19,15 +19,17 @@ class Surrogate(NamedTuple):
     noise: dict[str, float]
     cannot_predict: str | None = None
     """The reason, if no result on it is to be believed."""
+    cure: str | None = None
+    """If it is good enough to refuse a controller that fails on it, what to do then."""
 
     def plant(self, system: System) -> Plant:
         return model_as_plant(system, self.model, self.starts, self.noise)
 
 
 def write_surrogate(surrogate: Surrogate, system: System, path: Path) -> None:
-    model, starts, noise, cannot_predict = surrogate
+    model, starts, noise, cannot_predict, cure = surrogate
     tensors = {"starts": starts, "noise": system.state.vector("the noise", noise, others=0)}
-    document = {"model": described_model(model), "cannot_predict": cannot_predict}
+    document = {"model": described_model(model), "cannot_predict": cannot_predict, "cure": cure}
     write_archive(path, document, tensors | model.state_dict(prefix="model."))
 
 
@@ -39,4 +41,4 @@ def read_surrogate(path: Path, system: System) -> Surrogate:
         starts, noise = tensors.pop("starts"), dict(zip(system.state.names, tensors.pop("noise").tolist(), strict=True))
         weights = {name.removeprefix("model."): tensor for name, tensor in tensors.items()}
         model = with_tensors(built_model(document["model"], system), weights, path)
-    return Surrogate(model, starts, noise, document.get("cannot_predict"))
+    return Surrogate(model, starts, noise, document.get("cannot_predict"), document.get("cure"))

@@ -51,8 +51,7 @@ class ModelledTask:
 
     def checked_outcomes(self, x: Tensor, u: Tensor) -> Tensor:
         """For a baseline on this model."""
-        model = self.model.each_outcome if self.model.is_uncertain else self.model
-        return checks.call_checked("the model", model, tuple(x.shape), x, u)
+        return checks.call_checked("the model", self.model.each_outcome, tuple(x.shape), x, u)
 
     @cached_property
     def typical_move(self) -> Float[Tensor, " state"]:

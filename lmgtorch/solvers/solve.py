@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from lmgtorch import checks, hardware, seeds
 from lmgtorch.control.controller import Controller
-from lmgtorch.dynamics.frozen import Models
+from lmgtorch.dynamics.frozen import Models, is_list
 from lmgtorch.dynamics.processes import Process
 from lmgtorch.errors import InputError
 from lmgtorch.game import Game
@@ -170,7 +170,7 @@ def solver_of(solver: str | Solver, options: dict[str, Any]) -> Solver:
 
 
 def _device_of(model: Models) -> torch.device:
-    if isinstance(model, list | tuple) and model:
+    if is_list(model) and len(model):
         return _device_of(model[0])
     tensors = itertools.chain(model.parameters(), model.buffers()) if isinstance(model, nn.Module) else ()
     return next((tensor.device for tensor in tensors), hardware.CPU)

@@ -14,7 +14,7 @@ from lmgtorch.data.collect import collect
 from lmgtorch.data.transitions import FOLDS, Transitions
 from lmgtorch.dynamics import Descent, FitStep, LearnedModel, fit
 from lmgtorch.dynamics.fitting import Fitted
-from lmgtorch.dynamics.kinds import name_of
+from lmgtorch.dynamics.kinds import can_have_memory
 from lmgtorch.errors import InputError, SolveError
 from lmgtorch.identification.choice import Identified
 from lmgtorch.identification.hidden import with_memory_if_needed
@@ -186,7 +186,11 @@ def run_rounds(
         report = None if callback is None else partial(callback, number)
         fitted = fit(model, task, data, descent=descent, seed=seed, callback=report, held_out=held_out, earlier=earlier)
         earlier, last_task, identified = fitted.model, task, None
-        if memory and name_of(model) and (identified := with_memory_if_needed(task, data, earlier, model, seed)):
+        if (
+            memory
+            and can_have_memory(model)
+            and (identified := with_memory_if_needed(task, data, earlier, model, seed))
+        ):
             fitted = Fitted(identified.model, identified.one_step_error, len(data))
         may_end = subject.is_fixed and network is controller
         if number == rounds or (may_end and network is not None and _plant_agrees(network, parts[-1])):
