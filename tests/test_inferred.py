@@ -1,6 +1,8 @@
 """A task from an environment's id alone, and the reuse of a run."""
 
+import json
 import math
+import shutil
 from typing import ClassVar
 
 import gymnasium
@@ -31,7 +33,7 @@ class Dial(gymnasium.Env):
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
-        self._angle = self.np_random.uniform(-3, 3) if self._kind != "cliff" else self.np_random.uniform(-0.2, 0.2)
+        self._angle = self.np_random.uniform(-3, 3) if self._kind not in ("cliff", "pit") else self.np_random.uniform(-0.2, 0.2)
         return self._seen(), {}
 
     def step(self, action):
@@ -39,6 +41,9 @@ class Dial(gymnasium.Env):
         self._angle += 0.3 * float(action[0]) + 0.2 * self._angle * (self._kind == "cliff")
         rewards = {"cliff": 1, "noise": self.np_random.normal(), "flat": 0}
         reward = rewards.get(self._kind, math.cos(self._angle - 1) - 1 - 0.05 * float(action[0]) ** 2)
+        if self._kind == "pit":  # it drifts into the pit, and only the other end pays
+            self._angle = min(max(self._angle, -1), 1) - 0.1
+            return self._seen(), float(self._angle > 0.6), abs(self._angle) > 0.6, False, {}
         ends = {"cliff": abs(self._angle) > 1, "dice": self.np_random.random() < 0.1}
         return self._seen(), reward, ends.get(self._kind, False), False, {}
 
@@ -153,6 +158,22 @@ def test_a_reward_for_staying_alive_is_enough(tmp_path):
     metrics = read_json(tmp_path / "metrics.json")
     assert (returned(tmp_path), metrics["evaluation"][0]["success_rate"]["mean"]) == (30, 1)
     assert metrics["baseline"]["success_rate"]["mean"] < 0.2
+
+
+def test_an_ending_that_pays_nothing_is_no_success_beside_one_that_pays(tmp_path):
+    assert_succeeded(train(tmp_path, *QUICK, "task.plant.arguments={kind:pit}", "pictures=false"))
+    metrics = read_json(tmp_path / "metrics.json")
+    assert [each["success_rate"]["mean"] for each in (*metrics["evaluation"], metrics["baseline"])] == [1, 0]
+
+
+def test_a_reused_run_runs_no_code(run, tmp_path):
+    copy = shutil.copytree(run[0], tmp_path / "copy")
+    record = read_json(copy / "run.json")
+    record["inferred_task"]["plant"]["observation"] = {"_target_": "os.mkdir", "path": str(tmp_path / "mark")}
+    (copy / "run.json").write_text(json.dumps(record))
+    assert_refused(train(tmp_path / "run", *DIAL, f"model.from_run={copy}"), "names code")
+    assert_refused(evaluate(copy, tmp_path / "out"), "trust=true")
+    assert not (tmp_path / "mark").exists()
 
 
 def test_a_goal_that_random_actions_miss_is_found(tmp_path):

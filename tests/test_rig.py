@@ -176,3 +176,14 @@ def test_a_log_for_another_task_is_not_predicted(controller, columns, tmp_path):
     other = dataclasses.replace(DISK, dt=2 * DT)
     with pytest.raises(lmg.InputError, match="was solved for"):
         lmg.predict(controller, lmg.read_log(other, save(tmp_path / "log.csv", columns), period=DT))
+
+
+def test_a_model_from_a_log_is_reused_with_its_surrogate(columns, tmp_path):
+    path, task = save(tmp_path / "log.csv", columns), (*QUICK, "task.plant=null", "pictures=false")
+    assert_succeeded(train(tmp_path / "first", *task, f"data.path='{path}'"))
+    path.unlink()
+    reused = [each for each in task if not each.startswith("model.")]
+    assert_succeeded(train(tmp_path / "second", *reused, f"model.from_run={tmp_path / 'first'}"))
+    first, second = (read_json(tmp_path / name / "metrics.json") for name in ("first", "second"))
+    assert (second["evaluation"], second["is_prediction"]) == (first["evaluation"], True)
+    assert_refused(train(tmp_path / "third", *task, f"data.from_run={tmp_path / 'second'}"), "log.csv")

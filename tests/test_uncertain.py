@@ -212,3 +212,32 @@ def test_a_users_module_is_trained_by_its_likelihood(form):
 def test_members_that_do_not_fit_are_named(model, message):
     with pytest.raises(lmg.InputError, match=message):
         lmg.solve(LINE, model)
+
+
+def test_a_module_list_is_a_list_unless_it_is_a_network(tmp_path):
+    class Chain(nn.ModuleList):
+        def forward(self, x, u):
+            return 0.9 * x + 0.2 * u + 0 * self[0](x)
+
+    members = nn.ModuleList(Chain([nn.Linear(1, 1)]) for _ in range(2))
+    assert lmg.solve(LINE, members[0], solver="riccati").model.members == 1
+    lmg.solve(LINE, members, solver="riccati").save(tmp_path / "file")
+    assert lmg.load(tmp_path / "file", model=members).model.members == 2
+
+
+def test_an_exact_fit_in_float32_is_kept():
+    class Gain(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.gain = nn.Parameter(torch.tensor(0.1))
+
+        def forward(self, x, u):
+            return x + self.gain * u
+
+    x, u = LINE.state.scatter(300), LINE.action.scatter(300).flip(0)
+    assert lmg.dynamics.fit(Gain(), LINE, lmg.Transitions(x, u, x + 0.3 * u)).model.gain.item() == pytest.approx(0.3)
+
+
+def test_a_joint_cost_holds_outside_the_ranges():
+    task, x, u = dataclasses.replace(LINE, cost=lambda x, u: joint_cost(x, u)[..., 0]), *torch.tensor([[[5.0]], [[1.0]]])
+    assert float(task.cost_anywhere(x) + task.step_action_cost(x, u)) == pytest.approx(35.8)

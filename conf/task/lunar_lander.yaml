@@ -19,9 +19,9 @@ task:
   episode_steps: 300
   cost:
     name: quadratic
-    weight: {x: 1.5, y: 0.6, x_rate: 0.5, y_rate: 0.7, tilt: 1, tilt_rate: 0.1}
+    weight: {x: 0.7, y: 1, x_rate: 0.5, y_rate: 0.7, tilt: 1, tilt_rate: 0.1}
     target: {y: -0.1}  # below the ground, so that it touches down and does not hover
-  action_cost: {name: quadratic, weight: {main: 0.03, side: 0.1}}
+  action_cost: {name: quadratic, weight: {main: 0.03, side: 0.06}}  # enough to keep the engines off on the ground
   plant:
     name: gymnasium
     id: LunarLanderContinuous-v3
@@ -33,6 +33,7 @@ task:
     termination: success
     success_above: 0
 
+alpha: 0  # a higher one counts on random firing, which the controller then does not do
 offset_free: false
 memory: false
 

@@ -205,7 +205,7 @@ class Modelling:
                 steps,
                 rounds,
                 *exploring,
-                memory=self._memory and self.inferred is None and not isinstance(self.setup.plant, Simulator),
+                memory=self._memory and not is_open(self._task) and not isinstance(self.setup.plant, Simulator),
                 descent=self.descent,
                 seed=self._seed,
                 callback=fits.of_round,
