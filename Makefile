@@ -28,6 +28,8 @@ bench: $(READY)
 	$(BIN)/python benchmarks/neural.py --jobs 2 $(ARGS)
 	$(BIN)/python benchmarks/environments.py --jobs 2 $(ARGS)
 	$(BIN)/python benchmarks/logs.py $(ARGS)
+	$(BIN)/python benchmarks/reading.py
+	$(BIN)/python benchmarks/kills.py
 	$(BIN)/python benchmarks/processes.py
 	$(BIN)/python benchmarks/tabular.py
 	$(BIN)/python benchmarks/alpha.py $(ARGS)

@@ -1,11 +1,13 @@
 """The device that does the work, and how much it can hold."""
 
+import math
 import re
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from pathlib import Path
-from typing import Generic, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 import psutil
 import torch
@@ -35,7 +37,34 @@ def usable_device(name: str | torch.device) -> torch.device:
     return probe.device
 
 
+class Resources(NamedTuple):
+    device: torch.device = CPU
+    """Where networks are fitted, and where the rounds of learning solve."""
+    memory_gb: float | None = None
+
+
+_RESOURCES: ContextVar[Resources] = ContextVar("resources", default=Resources())  # noqa: B039  (it is immutable)
+
+
+@contextmanager
+def using(device: torch.device, memory_gb: float | None) -> Iterator[None]:
+    """For every stage within the block."""
+    token = _RESOURCES.set(Resources(device, memory_gb))
+    try:
+        yield
+    finally:
+        _RESOURCES.reset(token)
+
+
+def device_in_use() -> torch.device:
+    return _RESOURCES.get().device
+
+
 def free_bytes(device: torch.device) -> int:
+    return int(min(_unused_bytes(device), 1e9 * (_RESOURCES.get().memory_gb or math.inf)))
+
+
+def _unused_bytes(device: torch.device) -> int:
     if device.type == "cuda":
         reusable = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
         return torch.cuda.mem_get_info(device)[0] + reusable
@@ -84,7 +113,7 @@ def memory_errors_reported(what: str) -> Iterator[None]:
 def require_memory(needed: int, what: str, advice: str, device: torch.device = CPU) -> None:
     free = free_bytes(device)
     if needed > free:
-        raise TooLargeError(f"{what} needs about {needed / 1e9:,.1f} GB, and {free / 1e9:,.1f} GB is free; {advice}")
+        raise TooLargeError(f"{what} needs about {needed / 1e9:,.3g} GB, and {free / 1e9:,.3g} GB is free; {advice}")
 
 
 def is_one_row(x: torch.Tensor) -> bool:

@@ -9,6 +9,9 @@ from typing import Any
 
 from lmgtorch.errors import FileError
 
+PARTIALS = "." + "[0-9a-f]" * 32 + ".partial"
+"""What a write leaves if it is killed."""
+
 
 def write_atomically(path: Path, content: bytes) -> None:
     partial = path.parent / f".{uuid.uuid4().hex}.partial"

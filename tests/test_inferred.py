@@ -33,7 +33,9 @@ class Dial(gymnasium.Env):
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
-        self._angle = self.np_random.uniform(-3, 3) if self._kind not in ("cliff", "pit") else self.np_random.uniform(-0.2, 0.2)
+        self._angle = (
+            self.np_random.uniform(-3, 3) if self._kind not in ("cliff", "pit") else self.np_random.uniform(-0.2, 0.2)
+        )
         return self._seen(), {}
 
     def step(self, action):
@@ -131,6 +133,7 @@ def test_the_run_is_evaluated_again_and_its_task_file_can_be_edited(run, tmp_pat
     text = text.replace(
         "  cost: {name: learned}", "  cost: {name: cosine, weight: {angle_1_3: 1}, target: {angle_1_3: -1}}"
     )
+    assert "\nmodel:" not in text  # which would override a model that is named on the command line
     (tmp_path / "task").mkdir()
     (tmp_path / "task/mine.yaml").write_text(text)
     assert_succeeded(train(tmp_path / "run", "--config-dir", tmp_path, "task=mine", "pictures=false"))
@@ -140,9 +143,7 @@ def test_the_run_is_evaluated_again_and_its_task_file_can_be_edited(run, tmp_pat
 @pytest.mark.parametrize("key", ["model", "data"])
 def test_an_earlier_run_is_reused_without_a_step_of_collection(run, tmp_path, key):
     Dial.steps_taken = 0
-    assert_succeeded(
-        train(tmp_path / "run", *DIAL, "model=linear", f"{key}.from_run={run[0]}", "alpha=0.5", "pictures=false")
-    )
+    assert_succeeded(train(tmp_path / "run", *QUICK, f"{key}.from_run={run[0]}", "alpha=0.5", "pictures=false"))
     assert Dial.steps_taken == 2 * 10 * 30  # the trial and its baseline
     assert returned(tmp_path / "run") == pytest.approx(best_return(), rel=0.03)
     torch.testing.assert_close(*(lmg.load(each).model.inner.weights for each in (run[0], tmp_path / "run")))
@@ -151,6 +152,7 @@ def test_an_earlier_run_is_reused_without_a_step_of_collection(run, tmp_path, ke
             train(tmp_path / "other", *other, f"{key}.from_run={run[0]}"), "made for another task: its plant"
         )
     assert_refused(train(tmp_path / "other", *DIAL, f"{key}.from_run={run[0]}", "data.steps=9"), "does not apply")
+    assert_refused(train(tmp_path / "other", *DIAL, f"model.from_run={run[0]}", "model=nrbf"), "use data.from_run")
 
 
 def test_a_reward_for_staying_alive_is_enough(tmp_path):
@@ -158,6 +160,7 @@ def test_a_reward_for_staying_alive_is_enough(tmp_path):
     metrics = read_json(tmp_path / "metrics.json")
     assert (returned(tmp_path), metrics["evaluation"][0]["success_rate"]["mean"]) == (30, 1)
     assert metrics["baseline"]["success_rate"]["mean"] < 0.2
+    assert metrics["baseline"]["cost"]["mean"] > metrics["evaluation"][0]["cost"]["mean"] + 10
 
 
 def test_an_ending_that_pays_nothing_is_no_success_beside_one_that_pays(tmp_path):

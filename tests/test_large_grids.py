@@ -204,7 +204,7 @@ def test_a_killed_run_resumes_and_swings_the_cart_pole_up(tmp_path):
                 assert process.poll() is None
                 time.sleep(0.02)
             process.send_signal(signal.SIGSTOP)  # stopped, and so still alive
-            assert_refused(train(tmp_path / "run", *overrides), "already holds a run")
+            assert_refused(train(tmp_path / "run", *overrides, "overwrite=true"), "another command is writing")
         finally:
             process.kill()
     assert_refused(train(tmp_path / "run", *overrides, "alpha=0"), "already holds a run")

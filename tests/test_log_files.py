@@ -1,10 +1,13 @@
 """Files as people save them, and files that are wrong."""
 
+import gzip
 import math
 import pickle
 import zipfile
 
+import h5py
 import numpy as np
+import pandas
 import pytest
 import scipy.io
 import torch
@@ -137,13 +140,14 @@ BAD_TEXTS = {
     r"line 1: there is no column 'th'; found 't', 'u', 'angle'": CLEAN.replace("th", "angle"),
     r"line 3: there is no column 'th'; found 'a', 'b', 'c'": lines("A title", "", "a,b,c", *ROWS),
     r"line 1: 2 columns could be 'u'": lines("t,u,th,u", *(f"{row},1" for row in ROWS)),
-    r"line 11: the row has 2 cells, but the header on line 1 has 3": lines(HEADER, *ROWS[:9], "1,2", *ROWS[9:]),
-    r"line 12: the row has 4 cells": lines(HEADER, "", *ROWS[:9], "1,2,3,4", *ROWS[9:]),
+    r"line 11: the row has 2 cells, but the header has 3: 't', 'u', 'th'": lines(HEADER, *ROWS[:9], *["1,2"] * 50),
+    r"line 3: the row has 4 cells": lines(HEADER, "", *(f"{row},1" for row in ROWS)),
+    r"line 1: there is no header, but 3 columns": lines(*ROWS),
     r"line 11: column 'u' holds 'high'": lines(HEADER, *ROWS[:9], "0.225,high,0", *ROWS[10:]),
     r"line 2: column 'u' holds '1_0'": lines(HEADER, "0,1_0,0", *ROWS[1:]),
     r"line 11: column 't' holds 'no'": lines(HEADER, *ROWS[:9], "no,no,no", *ROWS[10:]).replace("no,no,no", "no,0,0"),
     r"line 11: column 't' holds '#DIV/0!'": lines(HEADER, *ROWS[:9], "#DIV/0!,0,0", *ROWS[10:]),
-    r"line 4: column 'th' holds 'ERR'": lines(HEADER, *["0,ERR,ERR"] * 5, *ROWS),
+    r"line 2: column 'th' holds 'ERR'": lines(HEADER, *["0,ERR,ERR"] * 5, *ROWS),
     r"line 2: a quote is opened here": lines(HEADER + ",note", ROWS[0] + ',"oh', *(f"{row},x" for row in ROWS[1:])),
     r"u is outside .* spans \[0, 255\]": csv_text({**COLUMNS, "u": 255 * (COLUMNS["u"] > 1.5)}),
     r"log.csv is empty$": "",
@@ -152,7 +156,8 @@ BAD_TEXTS = {
     r"line 12: time runs backwards, from 0.25 s to 0.225 s": lines(HEADER, *ROWS[:9], ROWS[10], *ROWS[9:]),
     r"slower than the control period: it has a row every 0.05 s": lines(HEADER, *ROWS[::2]),
     r"the clock is too coarse": csv_text({**COLUMNS, "t": COLUMNS["t"].round(1)}),
-    r"column 'th' is in 'deg'.*scale: degrees": lines(HEADER, "s,V,deg", *ROWS),
+    r"column 'th' is in 'gon'.*scale: degrees": lines(HEADER, "s,V,gon", *ROWS),
+    r"column 't .ticks.' is in 'ticks'": CLEAN.replace("t", "t [ticks]", 1),
     r"leaps .* degrees for radians": csv_text({**COLUMNS, "th": np.degrees(COLUMNS["th"])}),
     r"u is outside its declared range \[-3, 3\]": csv_text({**COLUMNS, "u": 100 * COLUMNS["u"]}),
     r"omega, the rate of th, is outside": csv_text({**COLUMNS, "th": 50 * COLUMNS["t"]}),
@@ -213,6 +218,8 @@ def test_bad_arrays(tmp_path, arrays, message):
 def test_a_damaged_binary_file_is_an_error_of_ours(tmp_path):
     np.savez_compressed(tmp_path / "log.npz", **COLUMNS)
     scipy.io.savemat(tmp_path / "log.mat", COLUMNS, do_compression=True)
+    pandas.DataFrame(COLUMNS).to_parquet(tmp_path / "log.parquet")
+    pandas.DataFrame(COLUMNS).to_excel(tmp_path / "log.xlsx")
     for path in list(tmp_path.iterdir()):
         whole = path.read_bytes()
         for length in range(1, len(whole), 97):
@@ -232,8 +239,16 @@ def test_the_size_limit_holds_also_for_what_a_file_unpacks_to(tmp_path, monkeypa
     monkeypatch.setattr("lmgtorch.logs.table.MOST_BYTES", 10_000)
     with zipfile.ZipFile(tmp_path / "small.npz", "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("u.npy", bytes(20_000))
-    with pytest.raises(lmg.InputError, match="is the limit"):
-        read(tmp_path / "small.npz")
+    (tmp_path / "small.xlsx").write_bytes((tmp_path / "small.npz").read_bytes())
+    (tmp_path / "small.csv.gz").write_bytes(gzip.compress(bytes(20_000)))
+    scipy.io.savemat(tmp_path / "small.mat", {"log": {"u": np.zeros(2500)}}, do_compression=True)
+    pandas.DataFrame(dict.fromkeys(COLUMNS, np.zeros(2500))).to_parquet(tmp_path / "small.parquet")
+    with h5py.File(tmp_path / "small.73.mat", "w") as file:
+        file.create_dataset("u", (10**9,), "f8", chunks=True)
+    for path in tmp_path.glob("small.*"):
+        assert path.stat().st_size < 10_000
+        with pytest.raises(lmg.InputError, match="is the limit"):
+            read(path)
 
 
 @pytest.mark.parametrize(
@@ -257,8 +272,47 @@ def test_a_path_that_names_no_log(tmp_path):
             read(path)
 
 
-@pytest.mark.parametrize(("unit", "encoding"), [("°", "cp1252"), ("°", "utf-8"), ("Grad", "utf-8"), ("rev", "utf-16")])
-def test_an_angle_in_another_unit_is_never_read_as_radians(tmp_path, unit, encoding):
-    (tmp_path / "log.csv").write_bytes(csv_text(COLUMNS).replace("th", f"th [{unit}]", 1).encode(encoding))
-    with pytest.raises(lmg.InputError, match="must be in radians"):
-        lmg.read_log(DISK, tmp_path / "log.csv", time="t")
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-8", "utf-16", "cp1251"])
+@pytest.mark.parametrize(("heading", "turn"), [("th [°]", 360), ("th (DEG)", 360), ("th_deg", 360), ("th [rev]", 1)])
+def test_a_unit_is_used(tmp_path, heading, turn, encoding):
+    text = pandas.DataFrame(
+        {"t [ms]": 1000 * COLUMNS["t"], "u [V]": COLUMNS["u"], heading: COLUMNS["th"] * turn / math.tau}
+    ).to_csv()
+    (tmp_path / "log.csv").write_bytes(text.encode(encoding))
+    name = heading.split()[0]
+    assert_as_clean(read(tmp_path / "log.csv", time="t", columns={"th": name}))
+    with pytest.raises(lmg.InputError, match="needs a scale of"):
+        read(tmp_path / "log.csv", time="t", columns={"th": {"column": name, "scale": -1}})
+
+
+def test_files_must_agree_on_a_unit_and_a_name_outlives_its_encoding(tmp_path):
+    for unit in ("V", "mV"):
+        (tmp_path / f"{unit}.csv").write_bytes(CLEAN.replace("u", f"tension à vide [{unit}]").encode("cp1252"))
+    layout = {"time": "t", "columns": {"u": "tension à vide"}}
+    assert lmg.read_log(DISK, tmp_path / "V.csv", **layout).source.units == {"u": "V"}
+    with pytest.raises(lmg.InputError, match=r"has u in 'mV', but .* has it in 'V'"):
+        read(tmp_path / "*.csv", **layout)
+
+
+@pytest.mark.parametrize("layout", [{"time": "t"}, {"period": DT}], ids=str)
+def test_lines_that_are_no_rows_are_skipped_and_counted(tmp_path, layout):
+    status = "Battery low", "motor,is,warm", "WARN: 3.1 V"
+    (tmp_path / "log.csv").write_text(lines(HEADER, *ROWS[:9], *status, *ROWS[9:]) + "1.5,0.")
+    assert_as_clean((log := lmg.read_log(DISK, tmp_path / "log.csv", **layout)).transitions(check=False))
+    assert log.source.left_out == {"as status lines": 3, "as cut or garbled lines": 1}
+    (tmp_path / "log.csv").write_text(
+        lines(
+            "u,th",
+            *(row.partition(",")[2] for row in ROWS[:30]),
+            "0.10.2",
+            *(row.partition(",")[2] for row in ROWS[31:]),
+        )
+    )
+    assert len(read(tmp_path / "log.csv", period=DT)) == 57 - 4  # no transition spans the row that was lost
+
+
+def test_a_number_that_was_cut_short_is_left_out_and_a_whole_one_is_kept(tmp_path):
+    text = lines(HEADER, *(",".join(f"{cell:.6f}" for cell in row) for row in zip(*COLUMNS.values(), strict=True)))
+    (tmp_path / "whole.csv").write_text(text[:-1])
+    (tmp_path / "cut.csv").write_text(text[:-5])
+    assert [len(read(tmp_path / name)) for name in ("whole.csv", "cut.csv")] == [57, 56]

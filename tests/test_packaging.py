@@ -43,5 +43,6 @@ def test_an_installed_copy_trains_and_evaluates(tmp_path, route):
 
 
 def test_the_core_imports_without_hydra_or_gymnasium():
-    blocked = "import sys; sys.modules.update(hydra=None, omegaconf=None, gymnasium=None)"
+    absent = dict.fromkeys(["hydra", "omegaconf", "gymnasium", "pyarrow", "h5py", "filelock", "charset_normalizer"])
+    blocked = f"import sys; sys.modules.update({absent})"
     assert "solve" in call(sys.executable, "-c", f"{blocked}; import lmgtorch; print(lmgtorch.__all__)", cwd=ROOT)

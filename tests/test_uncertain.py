@@ -239,5 +239,8 @@ def test_an_exact_fit_in_float32_is_kept():
 
 
 def test_a_joint_cost_holds_outside_the_ranges():
-    task, x, u = dataclasses.replace(LINE, cost=lambda x, u: joint_cost(x, u)[..., 0]), *torch.tensor([[[5.0]], [[1.0]]])
+    task, x, u = (
+        dataclasses.replace(LINE, cost=lambda x, u: joint_cost(x, u)[..., 0]),
+        *torch.tensor([[[5.0]], [[1.0]]]),
+    )
     assert float(task.cost_anywhere(x) + task.step_action_cost(x, u)) == pytest.approx(35.8)

@@ -10,9 +10,10 @@ from omegaconf import DictConfig, flag_override
 
 from lmgtorch import checks
 from lmgtorch.cli.job import FAILURE_PREFIX
-from lmgtorch.cli.messages import print_error
+from lmgtorch.cli.messages import AT_EXIT, print_error
 from lmgtorch.errors import LmgError
-from lmgtorch.runs.folder import OutputFolder, members
+from lmgtorch.runs.files import members
+from lmgtorch.runs.folder import OutputFolder
 
 
 class FolderGuard(Callback):
@@ -20,6 +21,10 @@ class FolderGuard(Callback):
 
     def __init__(self, trains: bool) -> None:
         self.trains = trains
+
+    def __getstate__(self) -> dict[str, bool]:
+        """A launcher sends a copy to each job, which has no use for the sweep's folder and cannot have its lock."""
+        return {"trains": self.trains}
 
     def on_run_start(self, config: DictConfig, **kwargs: Any) -> None:
         try:
@@ -31,12 +36,14 @@ class FolderGuard(Callback):
     def on_multirun_start(self, config: DictConfig, **kwargs: Any) -> None:
         try:
             path = Path(str(config.hydra.sweep.dir)).absolute()
+            record = {"overrides": [*map(str, config.hydra.overrides.task)]}
             self.folder = OutputFolder(
-                path, "sweep", {}, overwrite=checks.flag("overwrite", config.overwrite), trains=self.trains
+                path, "sweep", record, overwrite=checks.flag("overwrite", config.overwrite), trains=self.trains
             )
         except (LmgError, OSError) as error:
             print_error(error)
             sys.exit(1)
+        AT_EXIT.callback(self.folder.release)  # Hydra calls nothing if a sweep stops early
         for mark in self.folder.work.glob(f"{FAILURE_PREFIX}*"):  # left by a sweep that was killed
             mark.unlink()
         # Each job composes its configuration again from the overrides, so the folder goes there too.

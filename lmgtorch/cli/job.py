@@ -5,6 +5,7 @@ import os
 import sys
 import traceback
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +24,8 @@ from lmgtorch.errors import InputError, LmgError
 from lmgtorch.pipeline.kinds import applicable
 from lmgtorch.pipeline.results import Ending
 from lmgtorch.report.progress import Progress
-from lmgtorch.runs.folder import REPORT, STAGING, Kind, OutputFolder
+from lmgtorch.runs.files import REPORT, STAGING, current, record_in
+from lmgtorch.runs.folder import Kind, OutputFolder
 
 # A job may run in another process, and may have no folder of its own, so it marks a failure in the sweep's.
 FAILURE_PREFIX = ".failed-job-"
@@ -43,6 +45,10 @@ def run_job(config: DictConfig, kind: Kind, work: Work) -> None:
     }
     if in_sweep:
         record["in_sweep"] = Path(os.path.relpath(path, sweep)).as_posix()
+    overridden = [override.lstrip("+").partition("=")[0] for override in overrides]
+    if in_sweep and _is_done(path, record, lambda: applicable(_plain_settings(config), overridden, in_sweep=True)):
+        print(f"This job has finished already: {path}", flush=True)
+        return
     try:
         folder = OutputFolder(
             path, kind, record, overwrite=checks.flag("overwrite", config.overwrite), trains=kind == "run"
@@ -50,7 +56,6 @@ def run_job(config: DictConfig, kind: Kind, work: Work) -> None:
         with folder.writing() as destination:
             require_none_hidden(hydra)
             plain = _plain_settings(config)
-            overridden = [override.lstrip("+").partition("=")[0] for override in overrides]
             settings, code_folders = applicable(plain, overridden, in_sweep=in_sweep), own_folders(hydra)
             sys.path[:0] = code_folders
             folder.record.update(config=settings, code_folders=code_folders, seconds=progress.seconds)
@@ -72,6 +77,18 @@ def run_job(config: DictConfig, kind: Kind, work: Work) -> None:
     print(f"\n{summary}\n\nFiles:  {shown}\nReport: {shown / REPORT}", flush=True)
     if failures:
         _fail("\n".join(failures), sweep if in_sweep else None)
+
+
+def _is_done(path: Path, record: Settings, settings: Callable[[], Settings]) -> bool:
+    """Whether an earlier start of the sweep finished this job, with the same files of settings."""
+    found = record_in(current(path))
+    with suppress(LmgError):  # the job itself reports that
+        expected = {key: record[key] for key in ("in_sweep", "overrides")} | {
+            "status": "finished",
+            "config": settings(),
+        }
+        return all(found.get(key) == value for key, value in expected.items())
+    return False
 
 
 def _fail(error: object, sweep: Path | None) -> None:

@@ -4,11 +4,15 @@ import io
 import os
 import sys
 from collections.abc import Callable
+from contextlib import ExitStack
 from functools import wraps
 
 import yaml
 from hydra.errors import HydraException
 from omegaconf.errors import OmegaConfBaseException
+
+AT_EXIT = ExitStack()
+"""What must be undone when the command ends, even if the process goes on."""
 
 
 def print_error(error: object) -> None:
@@ -24,7 +28,8 @@ def with_plain_errors(main: Callable[[], None]) -> Callable[[], None]:
         if isinstance(sys.stdout, io.TextIOWrapper):  # a user's names may not fit the terminal's encoding
             sys.stdout.reconfigure(errors="backslashreplace")
         try:
-            main()
+            with AT_EXIT:
+                main()
         except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
             cause = error.__cause__
             print_error(f"{error}\n{cause}" if isinstance(cause, OmegaConfBaseException) else error)

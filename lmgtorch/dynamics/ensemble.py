@@ -83,7 +83,8 @@ class Ensemble(MLP):
         table = with_constant(inputs)
         weighted = (weights * ~held_out[:, None] * table).mT / len(data)
         self.linear = torch.linalg.solve(weighted @ table + NO_PENALTY * torch.eye(table.shape[1]), weighted @ change)
-        inputs, target, weights = inputs.float(), self._remainder(change - table @ self.linear, change), weights.float()
+        target = self._remainder(change - table @ self.linear, change)
+        inputs, weights = inputs.to(target), weights.to(target)
         self.noise_scale = self.output_scale
         for weight in self.network[-1].parameters():  # an earlier fit's certainty does not hold for new rows
             weight.detach()[:, change.shape[1] :] = 0

@@ -8,11 +8,11 @@ import torch
 from jaxtyping import Bool
 from torch import Tensor, nn
 
-from lmgtorch import seeds
+from lmgtorch import hardware, seeds
 from lmgtorch.data.transitions import Transitions
 from lmgtorch.dynamics.calibration import Calibration, calibration, mean_square_error
 from lmgtorch.dynamics.descent import Descent
-from lmgtorch.dynamics.frozen import FrozenModel, Models, copy_of, is_list, with_inputs
+from lmgtorch.dynamics.frozen import FrozenModel, Models, copy_of, is_list, moved, with_inputs
 from lmgtorch.dynamics.learned import FitCallback, FitStep, LearnedModel, held_out_rows, learnable_part, spread
 from lmgtorch.dynamics.predictions import mean_of, surprise
 from lmgtorch.errors import InputError
@@ -146,21 +146,21 @@ def _descend(
     descent: Descent,
     report: FitCallback,
 ) -> None:
-    frozen, called = FrozenModel(model, task, CPU), with_inputs(model, task)  # which also checks the output's shape
-    x, u = (each.to(frozen.precision.dtype) for each in (task.state.wrap(data.state), data.action))
+    frozen, device = FrozenModel(model, task, CPU), hardware.device_in_use()  # which also checks the output's shape
+    called, scale, ahead = with_inputs(moved(model, device), task), scale.to(device), data.next_state.to(device)
+    x, u = (each.to(device, frozen.precision.dtype) for each in (task.state.wrap(data.state), data.action))
     # Members that start alike differ only if each weighs the rows in its own way.
     weights = torch.empty(frozen.members, len(data)).exponential_() if frozen.members > 1 else torch.ones(1, len(data))
 
     def loss(rows: Tensor) -> Tensor:
-        of_rows = surprise(called(x[rows], u[rows]), x[rows], data.next_state[rows], task.state, scale)
-        return (of_rows * weights[:, rows].where(~held_out[rows], 1)).mean()
+        of_rows = surprise(called(x[rows], u[rows]), x[rows], ahead[rows], task.state, scale)
+        return (of_rows * weights[:, rows].where(~held_out[rows], 1).to(device)).mean()
 
     descent.train(
         model,
-        lambda rows: (
-            task.state.wrap(mean_of(called(x[rows], u[rows]), x[rows], task.state) - data.next_state[rows]) / scale
-        ),
+        lambda rows: task.state.wrap(mean_of(called(x[rows], u[rows]), x[rows], task.state) - ahead[rows]) / scale,
         held_out,
         lambda step, trained, unseen: report(FitStep(step, float(trained.mean()), float(unseen.mean()))),
         loss if frozen.is_probabilistic else None,
     )
+    moved(model, CPU)

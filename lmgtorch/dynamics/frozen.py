@@ -44,8 +44,7 @@ class FrozenModel(nn.Module):
         if isinstance(model, type) or not callable(model):
             raise InputError(f"the model must be a torch module or a function (x, u) -> next x, not {model!r}")
         if isinstance(model, nn.Module):
-            model = copy_of(model).to(device).eval()
-            _convert_plain_tensors(model, lambda tensor: tensor.to(device))
+            model = moved(copy_of(model), device).eval()
             for parameter in model.parameters():  # a traced module has no `requires_grad_` of its own
                 parameter.detach_()
         memory = memory_of(model)
@@ -207,6 +206,12 @@ def _rows_at_once(x: Tensor) -> int:
 def _is_built_in(model: Model) -> TypeGuard[LearnedModel]:
     """Such a model is periodic, and leaves its inputs alone."""
     return getattr(type(model), "forward", None) is LearnedModel.forward
+
+
+def moved(module: nn.Module, device: torch.device) -> nn.Module:
+    """In place, and with the tensors that it holds in plain attributes."""
+    _convert_plain_tensors(module, lambda tensor: tensor.to(device))
+    return module.to(device)
 
 
 def _convert_plain_tensors(module: nn.Module, convert: Callable[[Tensor], Tensor]) -> None:

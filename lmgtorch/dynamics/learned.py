@@ -11,13 +11,14 @@ import torch
 from jaxtyping import Bool, Float
 from torch import Tensor, nn
 
-from lmgtorch import seeds
+from lmgtorch import hardware, seeds
 from lmgtorch.data.collect import RELEVANT_MARGIN
 from lmgtorch.data.transitions import FOLDS, Transitions
 from lmgtorch.errors import InputError
 from lmgtorch.task import System
 
 _ROWS_PER_COEFFICIENT = 5
+_BYTES_PER_NUMBER = 64  # with the copies that a fit makes
 _MOST_ROWS_REFITTED = 100_000
 # A model's inner layers can be hundreds of times wider than a state.
 ROWS_AT_ONCE = 4096
@@ -67,7 +68,7 @@ class LearnedModel(nn.Module, ABC):
         return dict(zip(self.system.state.names, self.held_out_rmse.tolist(), strict=True))
 
     def fit(self, data: Transitions, *, seed: int = 0, callback: FitCallback | None = None) -> Self:
-        """Fit afresh, on the CPU, and return the model. If a few rows are outliers, fit again without them."""
+        """Fit afresh, and return the model. If a few rows are outliers, fit again without them."""
         self.forget(seed)
         return self.fit_further(data, None, seed=seed, callback=callback)
 
@@ -81,6 +82,8 @@ class LearnedModel(nn.Module, ABC):
     ) -> Self:
         """As `fit`, but a network starts from the weights that it has. `held_out` marks rows that it has never seen."""
         used, held_out = learnable_part(self.system, data), held_out_rows(self.system, data, held_out)
+        needed = _BYTES_PER_NUMBER * sum(table.numel() for table in (used.state, used.action, used.next_state))
+        hardware.require_memory(needed, f"a fit to {len(used):,} steps", "use fewer, or raise solver.memory_gb")
         self.to("cpu", torch.float64)
         self.remember_states(used)
         self.held_out_rmse, steps = torch.empty(0, dtype=torch.float64), [0]

@@ -90,7 +90,8 @@ class MLP(LearnedModel):
         self.linear = regression.fit(change.new_full((len(self.input_mean) + 1,), NO_PENALTY)).weights
 
         inputs = self._inputs(data.state, data.action)
-        inputs, target = inputs.float(), self._remainder(change - with_constant(inputs) @ self.linear, change)
+        target = self._remainder(change - with_constant(inputs) @ self.linear, change)
+        inputs = inputs.to(target)
 
         def errors(rows: Tensor) -> Tensor:
             predicted: Tensor = self.network(inputs[rows])
@@ -99,9 +100,9 @@ class MLP(LearnedModel):
         return self._train(errors, target, spread(change), held_out, seed, callback)
 
     def _remainder(self, remainder: Tensor, change: Tensor) -> Tensor:
-        """Sets the network's unit, and gives its target in float32, which trains twice as fast."""
+        """Sets the network's unit, and gives its target on the device, in float32, which trains twice as fast."""
         self.output_scale = remainder.abs().flatten(0, -2).mean(0).maximum(_SMALLEST_REMAINDER * spread(change))
-        return (remainder / self.output_scale).float()
+        return (remainder / self.output_scale).to(hardware.device_in_use(), torch.float32)
 
     def _train(
         self,
@@ -117,7 +118,7 @@ class MLP(LearnedModel):
         to_loss = (self.output_scale / scale) ** 2
 
         def report(step: int, trained: Tensor, unseen: Tensor) -> None:
-            callback(FitStep(step, float((trained * to_loss).mean()), float((unseen * to_loss).mean())))
+            callback(FitStep(step, float((trained.cpu() * to_loss).mean()), float((unseen.cpu() * to_loss).mean())))
 
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)
@@ -125,10 +126,10 @@ class MLP(LearnedModel):
             descent = (
                 self.descent if is_fresh else dataclasses.replace(self.descent, steps=(self.descent.steps + 1) // 2)
             )
-            descent.train_layers(self.network.float().requires_grad_(), errors, held_out, report, loss)
+            descent.train_layers(self.network.to(target).requires_grad_(), errors, held_out, report, loss)
         with torch.no_grad():
-            with_network, without = errors(held_out).abs().double(), target[held_out].abs().double()
-        self.network.double()
+            with_network, without = (each.abs().cpu().double() for each in (errors(held_out), target[held_out]))
+        self.network.to("cpu", torch.float64)
         gain = without - with_network
         helps = gain.mean(0) > _STANDARD_ERRORS * gain.std(0) / math.sqrt(len(gain))
         rmse = torch.where(helps, with_network, without).square().mean(0).sqrt() * self.output_scale

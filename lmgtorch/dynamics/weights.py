@@ -17,7 +17,7 @@ def load_weights(model: object, path: Path) -> None:
     try:
         weights = torch.load(path, map_location="cpu", weights_only=True)
     except OSError as error:
-        raise FileError(f"cannot read the weights in {path}: {error.strerror or error}") from error
+        raise FileError(f"cannot read the weights in {path.absolute()}: {error.strerror or error}") from error
     except (pickle.UnpicklingError, safetensors.SafetensorError, RuntimeError, EOFError, LookupError) as error:
         raise FileError(f"{path} holds no plain weights; write it with torch.save(model.state_dict(), path)") from error
     try:

@@ -22,6 +22,8 @@ _QUICK_STEPS, _FINAL_STEPS = 700, 2500
 _FEWEST_ROWS = 20
 # A whole episode's steps cost this share of a goal's bonus, so that setting off is better than waiting.
 _SHARE_OF_BONUS = 0.1
+_DEAREST_FAILURE = 200  # times the reward's spread
+_TEMPERATURE = 0.005  # of that spread
 _PULL = 0.3  # of the cost of failing, if the reward is the same everywhere
 
 
@@ -48,6 +50,11 @@ class Objective(nn.Module):
     def is_empty(self) -> bool:
         """Whether nothing so far makes one state better than another."""
         return not self.learned.span and self.success is None and self.failure is None
+
+    @property
+    def temperature(self) -> float | None:
+        """The solvers' default follows the largest cost, and that of a failure would make it far too high."""
+        return float(f"{_TEMPERATURE * self.learned.span:.2g}") if self.failure and self.learned.span else None
 
     @property
     def cost(self) -> Callable[..., Tensor]:
@@ -136,7 +143,11 @@ def fit_objective(
     objective = Objective(cost, *boundaries)
     if objective.failure is not None:
         penalty = -float(data.reward[kinds["failure"]].median())
-        objective.failure_cost.fill_(max(best_rate(data), penalty / 10, 3 * float(cost.span)) or 1.0)
+        loss, span = penalty + max(best_rate(data), 0) * episode_steps / 2, float(cost.span)
+        # A model goes on after a failure, so one step there must cost what the episode loses. If every state earns the
+        # same, nothing tempts the controller toward it, and a smaller cost is easier to solve for.
+        least = max(best_rate(data), penalty / 10, 3 * span) or 1.0
+        objective.failure_cost.fill_(max(min(loss, _DEAREST_FAILURE * span), least))
         objective.pull.fill_(cost.span or _PULL * objective.failure_cost)
         safe = data[rows & ~is_falling(data, best_rate(data))] if cost.span else None
         best = (

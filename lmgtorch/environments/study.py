@@ -151,6 +151,7 @@ class Study:
                 settings = settings | {
                     key: {"name": LEARNED} for key in learned if learned[key] and key not in settings
                 }
+                settings = ({"temperature": objective.temperature} if objective.temperature else {}) | settings
         if system.bounded and not system.needs_feedback and "episode_steps" not in settings:
             settings["episode_steps"] = self._length
         settings["trial"] = self._trial(data, objective)
@@ -216,7 +217,8 @@ class Study:
         if is_last:
             raise InputError(
                 f"in {len(data):,} steps no episode terminated and the reward did not depend on the state, so there is "
-                "nothing to solve for. Raise data.steps or data.rounds, or write task.cost or task.goal"
+                "nothing to solve for. Raise data.steps or data.rounds, lower data.episode_steps for more starts, or "
+                "write task.cost or task.goal"
             )
         task, model = self._build(self.inferred)
         low, high, periodic = task.state.bounds(data.state)
@@ -237,8 +239,7 @@ def _require_predictable(accuracy: Accuracy, settings: Settings, objective: Obje
     if learns_cost and accuracy.reward_unexplained > _MOST_UNEXPLAINED:
         raise InputError(
             f"the reward cannot be predicted from the state and the action: on held-out steps, the fit leaves "
-            f"{min(accuracy.reward_unexplained, 1):.0%} of its variance unexplained. {causes}. Write task.cost, or "
-            "raise data.steps"
+            f"{min(accuracy.reward_unexplained, 1):.0%} of its variance unexplained. {causes}. Write task.cost"
         )
     for kind, ending in accuracy.endings.items():
         if (learns_cost or kind == "success") and ending["rank"] is not None and ending["rank"] < _LOWEST_RANK:

@@ -150,7 +150,11 @@ class _Batch:
             self._failed |= self._rewarded & terminated & ~ending.loses_nothing
         # An episode that runs away or crashes pays for the steps that it misses, or failing sooner would look cheaper.
         charged = torch.where(lost, self._trial.steps - self._steps, 1)
-        self.cost, self.effort = self.cost + charged * cost, self.effort + charged * effort * running
+        # Where costs are negative, it must not earn them. A learned failure is priced at the state that is reached.
+        missed = (charged - 1) * cost.clamp(min=0)
+        if self._trial.termination and (crashed := lost & reached.isfinite().all(-1)).any():
+            missed[crashed] += task.cost_anywhere(reached[crashed]).clamp(min=0)
+        self.cost, self.effort = self.cost + cost + missed, self.effort + charged * effort * running
         if reward is not None:
             self.returns = reward.masked_fill(~active, 0) + (0 if self.returns is None else self.returns)
         self._steps, self._failed, self.running = self._steps + running, self._failed | lost, running & ~lost

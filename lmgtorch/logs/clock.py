@@ -1,59 +1,63 @@
 """When each row of a log was taken, and where the log breaks."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 from numpy.typing import NDArray
 
 from lmgtorch.errors import InputError
-from lmgtorch.logs.layout import Layout
 from lmgtorch.logs.table import Array, Table
 
-CLOCK_NAMES = ("time", "t", "timestamp", "time_s", "time_ms", "time_us", "seconds", "millis", "micros", "ms")
 _PERIOD_TOLERANCE = 0.05
 # In the log's own periods: more than jitter makes, and less than one lost row does.
-_GAP = 1.7
+GAP = 1.7
 _MOST_REPEATS = 0.3
+_MOST_STEPS_SORTED = 50_000
 
 
-def seconds(table: Table, layout: Layout) -> Array:
-    if layout.time is not None:
-        return table.columns[layout.time.name] * layout.time.scale
-    assert layout.period is not None
+def counted_seconds(source: str, clocks: Mapping[str, Array], rows: int, period: float | None) -> Array:
+    """For a log with a stated period. `clocks` are its columns that are named like a time."""
+    assert period is not None
     # Counting rows past a time column that says otherwise would give a wrong model without a sign.
-    for name in CLOCK_NAMES:
-        if name not in table.columns or name in [column.name for column in layout.signals]:
-            continue
-        steps = np.diff(table.columns[name])
+    for name, clock in clocks.items():
+        steps = np.diff(clock)
         if not (steps >= 0).sum() > 0.9 * len(steps) or (steps > 0).sum() < 2:
             continue
         # A clock that ticks once in many rows can confirm the period, but cannot place a row.
         is_coarse = (steps == 0).mean() > _MOST_REPEATS
         step = _usual(steps) / (np.diff(np.flatnonzero(steps > 0)).mean() if is_coarse else 1)
-        units = [unit for unit in (1, 1e-3, 1e-6, 1e-9) if abs(step * unit / layout.period - 1) < _PERIOD_TOLERANCE]
+        units = [unit for unit in (1, 1e-3, 1e-6, 1e-9) if abs(step * unit / period - 1) < _PERIOD_TOLERANCE]
         if not units:
             raise InputError(
-                f"{table.path}: column {name!r} rises by {step:.4g} a row, but the stated period is "
-                f"{layout.period:g} s; name it as task.log.time, with its scale, or correct task.log.period"
+                f"{source}: column {name!r} rises by {step:.4g} a row, but the stated period is "
+                f"{period:g} s; name it as task.log.time, with its scale, or correct task.log.period"
             )
         if not is_coarse:
-            return table.columns[name] * units[0]
-    return layout.period * np.arange(len(table.starts), dtype=np.float64)
+            return clock * units[0]
+    return period * np.arange(rows, dtype=np.float64)
 
 
-def stretches(
-    table: Table, time: Array, complete: NDArray[np.bool_], jumps: NDArray[np.bool_], dt: float, left_out: Counter[str]
-) -> Iterator[NDArray[np.intp]]:
-    """The rows of each run that has no new episode, no gap in time, no jump and no missing value within it."""
-    timed, episode = np.flatnonzero(np.isfinite(time)), table.starts.cumsum()
-    steps = np.where(np.diff(episode[timed]) == 0, np.diff(time[timed]), np.nan)
+def require_forward(table: Table) -> tuple[NDArray[np.intp], Array]:
+    """Returns the rows that have a time, and the steps between them. A step into a new episode is NaN."""
+    time, timed = table.time, np.flatnonzero(np.isfinite(table.time))
+    steps = np.diff(time if len(timed) == len(time) else time[timed])
+    firsts = np.searchsorted(timed, np.flatnonzero(table.starts))
+    steps[firsts[(firsts > 0) & (firsts < len(timed))] - 1] = np.nan
     if len(backwards := np.flatnonzero(steps < 0)):
         before, row = timed[backwards[0] : backwards[0] + 2]
         raise InputError(
             f"{table.where(row)}: time runs backwards, from {time[before]:.10g} s to {time[row]:.10g} s. "
             "If a new recording starts there, give it a file of its own or name a column as task.log.episode"
         )
+    return timed, steps
+
+
+def stretches(
+    table: Table, complete: NDArray[np.bool_], jumps: NDArray[np.bool_], dt: float, left_out: Counter[str]
+) -> Iterator[NDArray[np.intp]]:
+    """The rows of each run that has no new episode, no gap in time, no jump and no missing value within it."""
+    time, (timed, steps) = table.time, require_forward(table)
     repeats = timed[:-1][steps == 0]
     if len(repeats) > _MOST_REPEATS * len(timed):
         raise InputError(
@@ -63,18 +67,20 @@ def stretches(
     period = _usual(steps) if (steps > 0).any() else dt
     if period > (1 + _PERIOD_TOLERANCE) * dt:
         raise InputError(
-            f"{table.path} is slower than the control period: it has a row every {period:.4g} s, and dt is {dt:g} s. "
+            f"{table.source} is slower than the control period: it has a row every {period:.4g} s, and dt is {dt:g} s. "
             "Log faster or raise task.dt; if its time is not in seconds, give task.log.time a scale"
         )
     complete = complete & np.isfinite(time)
     left_out["with a missing value"] += int((~complete).sum())
     left_out["where a reading jumps"] += int((complete & jumps).sum())
     complete &= ~jumps
-    rows = np.setdiff1d(np.flatnonzero(complete), repeats, assume_unique=True)
+    is_kept = complete.copy()
+    is_kept[repeats] = False
+    rows = np.flatnonzero(is_kept)
     left_out["with a repeated time"] += int(complete.sum()) - len(rows)
     # A fast log may stall for half a control period, since the filter spans a whole one.
-    gaps = np.diff(time[rows]) > max(_GAP * period, dt / 2)
-    breaks = gaps | (np.diff((episode + (~complete).cumsum())[rows]) > 0)
+    gaps = np.diff(time[rows]) > max(GAP * period, dt / 2)
+    breaks = gaps | (np.diff((table.starts | ~complete).cumsum()[rows]) > 0)
     for piece in np.split(rows, np.flatnonzero(breaks) + 1):
         if len(piece) > 1:
             yield piece
@@ -83,4 +89,5 @@ def stretches(
 
 
 def _usual(steps: Array) -> float:
-    return float(np.median(steps[steps > 0]))
+    rises = steps[steps > 0]
+    return float(np.median(rises[:: len(rises) // _MOST_STEPS_SORTED | 1]))

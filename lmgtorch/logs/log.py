@@ -23,6 +23,7 @@ from lmgtorch.task import System
 
 HELD_OUT = 0.2
 _SHORTEST_TAIL = 12
+_ROWS_OF_A_SAMPLE, _SAMPLE_STRETCH = 50_000, 100
 
 
 class Source(NamedTuple):
@@ -33,6 +34,8 @@ class Source(NamedTuple):
     open_loop: bool
     actions: int
     """How many of the inputs the controller sets. The others are measured."""
+    units: dict[str, str]
+    """For each axis whose column names one."""
 
 
 @dataclass(frozen=True)
@@ -70,6 +73,14 @@ class Log:
         return dataclasses.replace(
             self, actions=self.actions[rows - (self.stretch.diff(prepend=self.stretch[:1] - 1) == 0).long()]
         )
+
+    def sample(self) -> "Log":
+        """Short stretches from all over a long log, and the whole of a short one."""
+        if (stride := len(self) // _ROWS_OF_A_SAMPLE) < 2:
+            return self
+        firsts = torch.arange(0, len(self) - _SAMPLE_STRETCH, stride * _SAMPLE_STRETCH)
+        part = self._part((firsts[:, None] + torch.arange(_SAMPLE_STRETCH)).flatten())
+        return dataclasses.replace(part, stretch=part.stretch + torch.arange(len(part)) // _SAMPLE_STRETCH)
 
     def split(self, held_out: float = HELD_OUT) -> tuple["Log", "Log"]:
         """The start of each file, for fitting, and its end, to be held out."""

@@ -7,12 +7,9 @@ import torch
 from numpy.typing import NDArray
 
 from lmgtorch.errors import InputError
-from lmgtorch.logs.layout import Layout
-from lmgtorch.logs.table import Array, Table
+from lmgtorch.logs.table import Array
 from lmgtorch.space import Range, Space
 
-# Any other unit is refused, since a degree sign may have been decoded as anything.
-_RADIANS = ("", "-", "1", "rad", "rads", "radian", "radians")
 _MOST_LEAPS = 0.05
 # In times the 95th percentile of a reading's steps, and in widths of its range.
 _JUMP, _SMALLEST_JUMP = 10, 0.05
@@ -30,18 +27,12 @@ def find_jumps(space: Space, readings: Array) -> NDArray[np.bool_]:
     return jumps
 
 
-def require_radians(table: Table, layout: Layout, index: int, pieces: list[Array]) -> None:
-    """An angle has no range to leave, so a wrong unit shows only in its heading, or in how it moves."""
-    name, scale, _ = layout.signals[index]
-    if scale == 1 and (unit := table.units.get(name, "")).casefold() not in _RADIANS:
-        raise InputError(
-            f"{table.path}: column {name!r} is in {unit!r}, and an angle must be in radians; give it a scale in "
-            "task.log.columns, such as `scale: degrees`"
-        )
+def require_radians(source: str, name: str, pieces: list[Array]) -> None:
+    """An angle has no range to leave, so without a unit in its heading, a wrong one shows only in how it moves."""
     steps = np.concatenate([[0], *(np.diff(piece) for piece in pieces)])
     if (leaps := np.mean(np.abs((steps + math.pi) % math.tau - math.pi) > math.pi / 2)) > _MOST_LEAPS:
         raise InputError(
-            f"{table.path}: the angle in column {name!r} leaps by over a quarter turn in {leaps:.0%} of the rows; "
+            f"{source}: the angle in column {name!r} leaps by over a quarter turn in {leaps:.0%} of the rows; "
             f"{_UNITS_ADVICE}"
         )
 

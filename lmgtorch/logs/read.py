@@ -11,34 +11,42 @@ import numpy as np
 import torch
 
 from lmgtorch.errors import FileError, InputError
-from lmgtorch.logs.arrays import read_mat, read_npz
-from lmgtorch.logs.clock import CLOCK_NAMES, seconds, stretches
+from lmgtorch.logs.clock import stretches
+from lmgtorch.logs.columns import Wanted
 from lmgtorch.logs.layout import Layout
 from lmgtorch.logs.log import Log, Source
 from lmgtorch.logs.plausibility import find_jumps, require_inside, require_radians
 from lmgtorch.logs.resampling import Samples, resample
-from lmgtorch.logs.table import Array, Table, Wanted, matches, require_size
-from lmgtorch.logs.text import read_text
+from lmgtorch.logs.table import Table, require_size
+from lmgtorch.logs.topics import recordings
 from lmgtorch.task import System
 
 Paths = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 
 
-def read_log(task: System, path: Paths, **layout: Any) -> Log:
-    """Read a file, a glob or a list of them: CSV, TSV, NPZ or MATLAB. The options are those of `Layout`."""
+def read_log(task: System, path: Paths | Any, **layout: Any) -> Log:
+    """Read a file, a glob, a pandas DataFrame or a list of them. The options are those of `Layout`."""
     return read(path, Layout(task, **layout))
 
 
-def read(path: Paths, layout: Layout) -> Log:
-    files, system = _files(path), layout.system
+def read(path: Paths | Any, layout: Layout) -> Log:
+    from lmgtorch.logs.formats import tables_in  # noqa: PLC0415  (the core works without the readers' libraries)
+
+    sources, system = _sources(path), layout.system
+    files = [each for each in sources.values() if isinstance(each, Path)]
     require_size(sum(file.stat().st_size for file in files), files[0] if len(files) == 1 else "the set of logs")
+    tables, left_out, units = list[Table](), Counter[str](), dict[str, tuple[str, str]]()
+    for name, source in sources.items():
+        found, own_units, skipped = tables_in(source, Wanted(layout, name, may_be_partial=len(sources) > 1))
+        tables, left_out = tables + found, left_out + skipped
+        for axis, unit in own_units.items():
+            if (known := units.setdefault(axis, (unit, name)))[0] != unit and not _is_converted(axis, layout):
+                raise InputError(f"{name} has {axis} in {unit!r}, but {known[1]} has it in {known[0]!r}; use one unit")
     parts: list[tuple[int, Samples]] = []
-    rows, left_out = 0, Counter[str]()
-    for number, file in enumerate(files):
-        table = _table(file, layout)
-        signals = np.column_stack([table.columns[name] * scale + offset for name, scale, offset in layout.signals])
-        rows += len(signals)
-        parts += [(number, samples) for samples in _resampled(table, signals, layout, left_out)]
+    rows = sum(left_out.values())
+    for number, table in enumerate(recordings(tables, layout)):
+        rows += len(table.time)
+        parts += [(number, samples) for samples in _resampled(table, layout, left_out)]
     if not parts:
         reasons = ", ".join(f"{count:,} {reason}" for reason, count in (+left_out).items())
         raise InputError(f"too little data: none of the log's {rows:,} rows can be used ({reasons})")
@@ -51,16 +59,32 @@ def read(path: Paths, layout: Layout) -> Log:
         torch.from_numpy(actions),
         stretch=torch.arange(len(parts)).repeat_interleave(lengths),
         file=torch.tensor([number for number, _ in parts]).repeat_interleave(lengths),
-        source=Source([str(file) for file in files], rows, dict(+left_out), layout.open_loop, layout.actions),
+        source=Source(
+            [*sources],
+            rows,
+            dict(+left_out),
+            layout.open_loop,
+            layout.actions,
+            {axis: unit for axis, (unit, _) in units.items()},
+        ),
     )
-    data = log.transitions(check=False)
-    require_inside(system.state, data.state)
-    require_inside(system.action, log.actions)
+    require_inside(system.state, (sample := log.sample()).transitions(check=False).state)
+    require_inside(system.action, sample.actions)
     return log
 
 
-def _files(path: Paths) -> list[Path]:
+def _is_converted(axis: str, layout: Layout) -> bool:
+    number = layout.axes.index(axis)
+    return number in layout.system.measured.angles and layout.signals[number].scale is None
+
+
+def _sources(path: Paths | Any) -> dict[str, Any]:
+    """Files or DataFrames, by the names that messages give them."""
     given = list(path) if isinstance(path, Sequence) and not isinstance(path, str) else [path]
+    if given and all(hasattr(entry, "iloc") and hasattr(entry, "columns") for entry in given):
+        return {
+            f"DataFrame {number + 1}" if len(given) > 1 else "the DataFrame": each for number, each in enumerate(given)
+        }
     if not given or not all(isinstance(entry, str | os.PathLike) for entry in given):
         raise InputError(f"data.path must be a file, a glob or a list of them, not {path!r}")
     files: dict[Path, Path] = {}
@@ -71,41 +95,23 @@ def _files(path: Paths) -> list[Path]:
         if not (found := [file for file in matching if file.is_file()]):
             raise FileError(f"there is no log at {entry}")
         files |= {file.resolve(): file for file in found}  # a file named twice would be held out and fitted
-    return list(files.values())
+    return {str(file): file for file in files.values()}
 
 
-def _table(file: Path, layout: Layout) -> Table:
-    numbers = [column.name for column in layout.signals]
-    guesses = [] if layout.time else [name for name in CLOCK_NAMES if not matches(name, numbers)]
-    wanted = Wanted(
-        numbers, layout.time and layout.time.name, guesses, layout.episode or "episode", layout.episode is not None
-    )
-    if not file.stat().st_size:
-        raise InputError(f"{file} is empty")
-    match file.suffix.lower():
-        case ".npz":
-            return read_npz(file, wanted)
-        case ".mat":
-            return read_mat(file, wanted)
-        case ".npy" | ".pkl" | ".pickle" | ".pt" | ".xls" | ".xlsx" | ".h5" | ".parquet" | ".gz" | ".zip":
-            raise FileError(f"{file} has a format that is not read; save it as CSV, TSV, NPZ or MATLAB .mat")
-    try:
-        return read_text(file, wanted, layout.decimal)
-    except OSError as error:
-        raise FileError(f"cannot read {file}: {error.strerror}") from error
-
-
-def _resampled(table: Table, signals: Array, layout: Layout, left_out: Counter[str]) -> Iterator[Samples]:
-    system, time = layout.system, seconds(table, layout)
+def _resampled(table: Table, layout: Layout, left_out: Counter[str]) -> Iterator[Samples]:
+    system, signals = layout.system, np.column_stack([table.signals[number] for number in range(len(layout.signals))])
     measured, angles = len(system.measured), system.measured.angles
-    complete, jumps = np.asarray(np.isfinite(signals).all(1)), find_jumps(system.measured, signals[:, :measured])
-    pieces = list(stretches(table, time, complete, jumps & ~table.starts, system.dt, left_out))
+    complete = np.logical_and.reduce([np.isfinite(values) for values in table.signals.values()])
+    jumps = find_jumps(system.measured, signals[:, :measured])
+    pieces = list(stretches(table, complete, jumps & ~table.starts, system.dt, left_out))
     for index in angles:
-        require_radians(table, layout, index, [signals[rows, index] for rows in pieces])
+        require_radians(table.source, layout.signals[index].name, [table.signals[index][rows] for rows in pieces])
     for rows in pieces:
-        readings = signals[rows, :measured]
-        readings[:, angles] = np.unwrap(readings[:, angles], axis=0)
-        samples = resample(time[rows], readings, signals[rows, measured:], system.dt, layout.delay)
+        readings, actions = np.hsplit(signals.take(rows, axis=0), [measured])
+        for index in angles:
+            if (abs(np.diff(readings[:, index])) >= np.pi).any():
+                readings[:, index] = np.unwrap(readings[:, index])
+        samples = resample(table.time[rows], readings, actions, system.dt, layout.delay)
         if len(samples.readings) >= Log.shortest_stretch(system):
             yield samples
         else:

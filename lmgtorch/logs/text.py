@@ -1,102 +1,104 @@
-"""Read a delimited text file."""
+"""Read a log in text. Arrow's CSV reader takes the rows, once the header has shown where they begin."""
 
 import csv
+import gzip
+import io
 import itertools
-from collections.abc import Iterator
+import re
+import zlib
+from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
 
+import charset_normalizer
 import numpy as np
+import pyarrow as pa
 
 from lmgtorch import hardware
 from lmgtorch.errors import FileError, InputError
-from lmgtorch.logs.cells import Cells, holds_text, is_number
-from lmgtorch.logs.header import SPACES, Header, find_header, split, width_of
-from lmgtorch.logs.table import Table, Wanted, locate, unit_in
+from lmgtorch.logs import serial, table
+from lmgtorch.logs.columns import Wanted, listed, matches
+from lmgtorch.logs.header import SEPARATORS, Header, Lines, find_header, split
+from lmgtorch.logs.rows import read_rows
+from lmgtorch.logs.table import Sheet, require_size
 
-_COMMENT = ("#", "%", "//")
-_MOST_LINES_ABOVE_NUMBERS = 1000
-_MOST_UNIT_ROWS = 2
-_MEMORY_PER_BYTE = 10
-
-Lines = Iterator[tuple[int, str]]
+_MOST_LINES_ABOVE_NUMBERS, _LINES_LOOKED_AT, _TOP_CHARACTERS = 1000, 50, 2**22
+_MEMORY_PER_BYTE = 12
+# If the names are ASCII, the other characters do not matter, and a code of two bytes must not swallow a separator.
+_FOR_ASCII_NAMES = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "latin_1"]
 
 
-def read_text(path: Path, wanted: Wanted, decimal: str | None) -> Table:
-    import chardet  # noqa: PLC0415  (the core works without it)
-
-    hardware.require_memory(_MEMORY_PER_BYTE * path.stat().st_size, f"reading {path}", "use a part of it")
-    encoding = chardet.detect(path.read_bytes())["encoding"]
-    if encoding is None:
+def read_text(path: Path, wanted: Wanted) -> Sheet:
+    try:
+        with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
+            require_size(
+                size := file.seek(table.MOST_BYTES + 1) if path.suffix.lower() == ".gz" else path.stat().st_size, path
+            )
+            hardware.require_memory(_MEMORY_PER_BYTE * size, f"reading {path}", "use a part of it")
+            file.seek(0)
+            content = file.read()
+    except (OSError, EOFError, zlib.error) as error:
+        raise FileError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from error
+    encodings = _FOR_ASCII_NAMES if "".join(wanted.names).isascii() else None
+    decoded = charset_normalizer.from_bytes(content, cp_isolation=encodings, threshold=1.0).best()
+    if decoded is None:
         raise FileError(f"{path} is not a table in text")
-    # A byte that does not decode then matters only in a column that is wanted, where it is not a number.
-    with path.open(encoding=encoding, errors="replace") as file:
-        lines = ((number, line.rstrip("\n")) for number, line in enumerate(file, start=1) if not line.isspace())
-        top = list(itertools.islice(lines, _MOST_LINES_ABOVE_NUMBERS))
-        try:
-            header = find_header(path, top, wanted)
-            below = itertools.chain((line for line in top if line[0] > header.line), lines)
-            return _read(path, below, header, dict(top)[header.line], wanted, decimal)
-        except csv.Error as error:
-            raise FileError(f"{path} is not a table in text: {error}") from error
+    text = str(decoded)
+    del content, decoded
+    return sheet_of_text(text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text, wanted, str(path))
 
 
-def _read(path: Path, lines: Lines, header: Header, header_text: str, wanted: Wanted, decimal: str | None) -> Table:
-    places = locate(wanted, header.names, f"{path}, line {header.line}")
-    units = {name: unit_in(header.names[place]) for name, place in places.items()}
-    cells: dict[str, list[str]] = {name: [] for name in places}
-    takers = [(cells[name].append, place) for name, place in places.items()]
-    numeric, width, separator = [places[name] for name in wanted.numbers], width_of(header.names), header.separator
-    numbers: list[int] = []
-    restarts, unit_rows_left = [0], _MOST_UNIT_ROWS
-    for number, line in lines:
-        if line == header_text:  # files that were joined
-            restarts, unit_rows_left = [*restarts, len(numbers)], _MOST_UNIT_ROWS
-            continue
-        if line.lstrip().startswith(_COMMENT):
-            row = split(line, separator)
-            if len(row) != width or not any(is_number(row[place]) for place in numeric):
-                continue
-            if row[0].lstrip(" #%/") != row[0].lstrip("#%/"):  # "# 1,2" is a row commented out; "#2,1" is a row
-                row = ["nan"] * width
-        elif '"' in line and separator != SPACES:
-            row = _quoted_row(path, number, line, lines, separator, len(numeric))
-        else:
-            row = split(line, separator)
-        if not (row[0].strip() or width_of(row)):
-            continue
-        if len(row) != width and (len(row) < width or width_of(row) > width):
-            raise InputError(
-                f"{path}, line {number}: the row has {len(row)} cells, but the header on line {header.line} has "
-                f"{width}; mend or delete it"
-            )
-        if unit_rows_left and holds_text(row[place] for place in numeric if row[place].strip() != "1"):
-            units, unit_rows_left = (
-                {name: row[place].strip(" ()[]") for name, place in places.items()},
-                unit_rows_left - 1,
-            )
-            continue
-        unit_rows_left = 0
-        numbers.append(number)
-        for take, place in takers:
-            take(row[place])
-    if not numbers:
-        raise InputError(f"{path} is empty: there are no rows of numbers below its header on line {header.line}")
-
-    labels = np.array([cell.strip() for cell in cells.get(wanted.label, [""] * len(numbers))], dtype=object)
-    starts = np.isin(np.arange(len(numbers)), restarts) | (labels != np.roll(labels, 1))
-    table = Table(path, {}, starts, units, numbers)
-    return table._replace(columns=Cells(cells, decimal, table.where).numbers(wanted))
+def sheet_of_text(text: str, wanted: Wanted, source: str, separators: Sequence[str] = SEPARATORS) -> Sheet:
+    stamps, top = None, _top(text)
+    if serial.has_stamps([line for _, line in top[:_LINES_LOOKED_AT]]):
+        text, stamps = serial.split_stamps(text)
+        top = _top(text)
+    if labels := serial.labels_in([line for _, line in top[-_LINES_LOOKED_AT:]]):
+        return serial.sheet_of_labelled(text, labels, stamps, wanted, source)
+    if stamps is not None and any(matches(name, [[serial.STAMP]], by_index=False) for name in wanted.names):
+        text = _with_stamp_column(text, stamps, top)
+        top = _top(text)
+    try:
+        header = find_header(source, top, wanted, separators)
+        sheet = read_rows(text, header, source)
+    except (csv.Error, pa.ArrowInvalid) as error:
+        raise FileError(f"{source} is not a table in text: {error}") from error
+    if not len(sheet.lines if sheet.lines is not None else ()):
+        raise InputError(
+            f"{source} is empty: there are no rows of numbers below its header on line {header.line}, "
+            f"which has {listed(sheet.names)}"
+        )
+    _take_labview_header(sheet, header, top)
+    return sheet
 
 
-def _quoted_row(path: Path, number: int, line: str, lines: Lines, separator: str, numbers: int) -> list[str]:
-    """A quoted cell may go on over several lines, but a quote that was left open must not swallow rows."""
+def _top(text: str) -> Lines:
+    lines = ((number, line.rstrip("\n")) for number, line in enumerate(io.StringIO(text[:_TOP_CHARACTERS]), start=1))
+    return list(itertools.islice((each for each in lines if each[1].strip(" \t,;")), _MOST_LINES_ABOVE_NUMBERS))
 
-    def feed() -> Iterator[str]:
-        yield line
-        for _, following in lines:
-            if '"' not in following and sum(map(is_number, following.split(separator))) >= numbers:
-                break
-            yield following
-        raise InputError(f"{path}, line {number}: a quote is opened here and not closed")
 
-    return next(csv.reader(feed(), delimiter=separator, skipinitialspace=True))
+def _with_stamp_column(text: str, stamps: pa.Array, top: Lines) -> str:
+    """As the last column, so that the others keep their indices."""
+    counts = Counter(each for _, line in top for each in SEPARATORS if each in line.strip())
+    separator = next((each for each in SEPARATORS if 2 * counts[each] > len(top)), ",")
+    return "\n".join(
+        f"{line.rstrip(separator)}{separator}{stamp if re.match(r'[ +.-]*[0-9]', line) else serial.STAMP}"
+        if line
+        else ""
+        for line, stamp in zip(text.split("\n"), stamps.to_pylist(), strict=True)
+    )
+
+
+def _take_labview_header(sheet: Sheet, header: Header, top: Lines) -> None:
+    """Above the names, it gives each channel's unit, and the period for a file without times."""
+    above = {
+        cells[0]: cells for number, line in top if number < header.line and (cells := split(line, header.separator))
+    }
+    units = dict(enumerate(above.get("Y_Unit_Label", [])[1:], start=1))
+    sheet.units = {
+        **{place: unit for place, unit in units.items() if place in sheet.places.signals.values()},
+        **sheet.units,
+    }
+    periods = [each for each in above.get("Delta_X", [])[1:2] if re.fullmatch(r"\d+[.,]?\d*([eE][-+]?\d+)?", each)]
+    if periods and 0 in sheet.columns and not "".join(sheet.columns[0][:_LINES_LOOKED_AT].to_pylist()).strip():
+        sheet.columns = {**sheet.columns, 0: float(periods[0].replace(",", ".")) * np.arange(len(sheet.columns[0]))}

@@ -18,7 +18,7 @@ from lmgtorch.report.findings import Findings
 from lmgtorch.report.gallery import Tile
 from lmgtorch.report.progress import Progress
 from lmgtorch.report.tables import score_results
-from lmgtorch.runs.folder import COMPARISON_PICTURES, METRICS
+from lmgtorch.runs.files import COMPARISON_PICTURES, METRICS
 from lmgtorch.runs.sweep import Member, grouped, read_sweep
 from lmgtorch.storage import read_json, write_atomically
 

@@ -36,7 +36,7 @@ from lmgtorch.report.findings import Findings
 from lmgtorch.report.gallery import Tile
 from lmgtorch.report.progress import Progress
 from lmgtorch.report.tables import controller_facts
-from lmgtorch.runs.folder import DATA, OBJECTIVE, SURROGATE
+from lmgtorch.runs.files import DATA, OBJECTIVE, SURROGATE
 from lmgtorch.runs.stored import load, task_of
 from lmgtorch.runs.surrogate_file import read_surrogate
 

@@ -14,7 +14,7 @@ from lmgtorch.export.onnx_file import export_onnx, require_onnx
 from lmgtorch.report.findings import Findings
 from lmgtorch.report.progress import Progress
 from lmgtorch.report.tables import by_name, comparison
-from lmgtorch.runs.folder import ONNX
+from lmgtorch.runs.files import ONNX
 from lmgtorch.task import System
 
 _FORMATS = ("onnx", "c")

@@ -26,7 +26,7 @@ from lmgtorch.report.gallery import Tile
 from lmgtorch.report.progress import Progress
 from lmgtorch.report.scores import against_parameter
 from lmgtorch.report.tables import score_results
-from lmgtorch.runs.folder import CONTROLLER, LAYOUT
+from lmgtorch.runs.files import CONTROLLER, LAYOUT
 from lmgtorch.runs.stored import load
 from lmgtorch.storage import write_atomically
 from lmgtorch.tabular import GridWorld, Solution, TabularController

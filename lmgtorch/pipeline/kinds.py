@@ -14,6 +14,7 @@ from lmgtorch.pipeline.evaluation import ContinuousRun
 from lmgtorch.pipeline.request import Request, StoredRun
 from lmgtorch.pipeline.results import Ending
 from lmgtorch.report.progress import Progress
+from lmgtorch.runs.files import current
 from lmgtorch.runs.stored import finished_record
 from lmgtorch.runs.sweep import is_sweep
 from lmgtorch.storage import flattened
@@ -41,6 +42,10 @@ def applicable(settings: Settings, overridden: Sequence[str], *, in_sweep: bool)
     if _is_tabular(settings):
         unused, reason = _CONTINUOUS_ONLY, "to a tabular task"
     elif "model.from_run" in given:
+        if "model" in overridden and not _is_as_before("model.name", given) and not has_own_code(settings["model"]):
+            raise InputError(
+                "model does not apply with model.from_run; to fit it to that run's data, use data.from_run"
+            )
         unused, reason = (
             (
                 *_COLLECTING,
@@ -57,12 +62,23 @@ def applicable(settings: Settings, overridden: Sequence[str], *, in_sweep: bool)
         unused, reason = _COLLECTING, f"with {source}"
     else:
         unused, reason = ("data.held_out",), "without data.path"
-    for key in overridden:
+    for key in (key for key in overridden if not _is_as_before(key, given)):
         if key in unused or key.partition(".")[0] in unused:
             raise InputError(f"{key} does not apply {reason}")
         if key.partition(".")[0] == AUTO and settings.get("alpha") != AUTO and not in_sweep:  # which may have both
             raise InputError(f"{key} does not apply without alpha={AUTO}")
     return {key: value for key, value in settings.items() if key not in unused}
+
+
+def _is_as_before(key: str, given: Settings) -> bool:
+    """A command that reuses a run may repeat how that run collected and fitted."""
+    if (folder := given.get("model.from_run") or given.get("data.from_run")) is None or not key.startswith(
+        ("model.", "data.")
+    ):
+        return False
+    return dict(flattened(finished_record(current(Path(str(folder)).expanduser()))["config"])).get(key) == given.get(
+        key
+    )
 
 
 def train(settings: Settings, folder: Path, progress: Progress) -> Ending:

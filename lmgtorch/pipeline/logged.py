@@ -57,6 +57,8 @@ class Logged:
             + f"in {stretches:,} unbroken stretch{'es' * (stretches > 1)}, "
             + f"of which {len(late):,} are held out"
         )
+        if units := log.source.units:
+            findings.facts["units"] = ", ".join(f"{axis} is logged in {unit}" for axis, unit in units.items())
         self._metrics = findings.metrics["log"] = {
             "files": files,
             "paths": path,

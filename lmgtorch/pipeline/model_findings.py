@@ -1,5 +1,6 @@
 """What a run tells of how its model and its task were learned."""
 
+import json
 import math
 from collections.abc import Callable, Sequence
 
@@ -9,6 +10,7 @@ from torch import nn
 from lmgtorch.config.build import Setup
 from lmgtorch.config.settings import Settings
 from lmgtorch.control.controller import Controller
+from lmgtorch.data.transitions import Transitions
 from lmgtorch.dynamics import Descent, FitStep
 from lmgtorch.dynamics.calibration import LEVELS, Calibration
 from lmgtorch.dynamics.fitting import Fitted, will_learn
@@ -149,24 +151,41 @@ def _numbers(value: object) -> str:
     return f"[{', '.join(map(_numbers, value))}]" if isinstance(value, list) else f"{value:.5g}" if value != "" else ""
 
 
-def tell_inferred(inferred: Inferred, model: Settings, steps: int, rounds: int, findings: Findings) -> None:
-    order = ("name", "state", "action", "dt", "episode_steps", "cost", "action_cost", "goal", "plant", "trial")
+def tell_inferred(
+    inferred: Inferred,
+    setup: Setup,
+    data: Transitions | None,
+    model: Settings,
+    steps: int,
+    rounds: int,
+    findings: Findings,
+) -> None:
+    order = (
+        "name",
+        "state",
+        "action",
+        "dt",
+        "episode_steps",
+        "temperature",
+        "cost",
+        "action_cost",
+        "goal",
+        "plant",
+        "trial",
+    )
     task = {key: inferred.settings[key] for key in (*order, *inferred.settings) if key in inferred.settings}
     task["plant"] = {key: value for key, value in task["plant"].items() if value is not None}
-    defaults = (
-        {}
-        if "_target_" in model
-        else {
-            "defaults": [{"override /model": model["name"]}],
-            "model": {key: each for key, each in model.items() if key != "from_run"},
-        }
-    )
+    defaults = {} if "_target_" in model else {"defaults": [{"override /model": model["name"]}]}
     document = {**defaults, "task": task, "offset_free": False, "data": {"steps": steps, "rounds": rounds}}
     notes = [
         f"# Observation {index} is not part of the state, since it {why}.\n" for index, why in inferred.left_out.items()
     ]
+    own = {key: each for key, each in model.items() if each is not None and key not in ("name", "from_run")}
+    notes += [f"# The model's settings were {json.dumps(own)}.\n"] * bool(own)
     text = yaml.safe_dump(document, sort_keys=False, default_flow_style=None, width=120).replace("${", r"\${")
     findings.task_file = "".join(["# @package _global_\n", *notes, text])
+    if inferred.objective is not None and data is not None and findings.draws:
+        findings.show("Training", curves.learned_cost(setup.task, data))
     if (accuracy := inferred.accuracy) is None or inferred.objective is None:
         return
     findings.metrics["objective"], cost = accuracy._asdict(), inferred.objective.learned

@@ -158,7 +158,9 @@ class Modelling:
             modelled = self._from_plant(exploring, findings, board, progress)
         if self.inferred is not None:
             steps = len(modelled.data) if modelled.data else self._data.steps
-            tell_inferred(self.inferred, self._model, steps, self._data.rounds, findings)
+            model = self.earlier.config["model"] if self.earlier and self._reuses_model else self._model
+            rounds = self.earlier.config["data"]["rounds"] if self.earlier else self._data.rounds
+            tell_inferred(self.inferred, self.setup, modelled.data, model, steps, rounds, findings)
         return modelled
 
     def _reused(self, findings: Findings, board: Board) -> Modelled:

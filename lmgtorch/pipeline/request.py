@@ -13,6 +13,7 @@ from lmgtorch.pipeline.results import Ending
 from lmgtorch.plants.variations import values_of
 from lmgtorch.report.gallery import Tile
 from lmgtorch.report.progress import Progress
+from lmgtorch.runs.files import current
 
 
 @dataclass
@@ -29,7 +30,7 @@ class Request:
     def __post_init__(self) -> None:
         if self.run is None:
             raise InputError("name the run or the sweep to evaluate: run=DIR")
-        self.folder = Path(str(self.run)).expanduser()
+        self.folder = current(Path(str(self.run)).expanduser())
         checks.flag("robustness", self.robustness)
         checks.flag("trust", self.trust)
         values_of(self.vary)

@@ -34,7 +34,7 @@ from lmgtorch.report.tables import (
     summary,
     tolerance_results,
 )
-from lmgtorch.runs.folder import METRICS, REPORT
+from lmgtorch.runs.files import METRICS, REPORT
 from lmgtorch.storage import write_json
 from lmgtorch.task import Task
 

@@ -15,7 +15,7 @@ from lmgtorch.dynamics.processes import Process
 from lmgtorch.environments.objective import Objective
 from lmgtorch.environments.study import LEARNED, Inferred, is_learned, learns_objective
 from lmgtorch.errors import FileError, InputError, OwnModelError
-from lmgtorch.runs.folder import DATA, METRICS, OBJECTIVE, SURROGATE
+from lmgtorch.runs.files import DATA, METRICS, OBJECTIVE, SURROGATE, current
 from lmgtorch.runs.stored import finished_record, load, task_of
 from lmgtorch.runs.surrogate_file import read_surrogate
 from lmgtorch.space import Space
@@ -27,9 +27,9 @@ class EarlierRun:
     """Nothing that its files name is imported. Code comes only from the present settings."""
 
     def __init__(self, key: str, folder: object) -> None:
-        self.folder, self._key = Path(str(folder)).expanduser(), key
+        self.folder, self._key = current(Path(str(folder)).expanduser()), key
         record = finished_record(self.folder)
-        self._config, self.task = record["config"], task_of(record)
+        self.config, self.task = record["config"], task_of(record)
         if not isinstance(self.task, Mapping) or "state" not in self.task:
             raise InputError(f"{key} needs a run on a continuous task, and {self.folder} holds another kind")
         if any(code_named_in((self.task.get("plant") or {}).get("observation"))):
@@ -39,7 +39,7 @@ class EarlierRun:
     @property
     def log(self) -> Any:
         """The paths that it read, if it learned from a log."""
-        return self.metrics.get("log", {}).get("paths") or self._config.get("data", {}).get("path")
+        return self.metrics.get("log", {}).get("paths") or self.config.get("data", {}).get("path")
 
     def require_task(self, system: System, task: Settings) -> None:
         """The cost, the ranges of the state and the trial may differ. What moves the system may not."""
@@ -67,6 +67,7 @@ class EarlierRun:
         }
         if is_learned(given.setdefault("cost", {"name": LEARNED})):
             settings |= {key: {"name": LEARNED} for key in ("action_cost", "goal") if is_learned(self.task.get(key))}
+            settings |= {key: self.task[key] for key in ("temperature",) if key in self.task}
         trial = {key: value for key, value in given.get("trial", {}).items() if value is not None}
         if TARGET not in trial:
             keys = ("steps", "episodes", *["termination", "success_above"] * (not {"success", "hold"} & {*trial}))
@@ -112,7 +113,11 @@ class EarlierRun:
         return model
 
     def _other_task(self, key: str, task: Settings) -> InputError:
-        theirs, ours = (_plant(each) if key == "plant" else each.get(key) for each in (self.task, task))
+        theirs, ours = self.task.get(key), task.get(key)
+        if key == "plant":  # only where they differ
+            one, other = _plant(self.task), _plant(task)
+            names = [name for name in {**one, **other} if one.get(name) != other.get(name)]
+            theirs, ours = ({name: each[name] for name in names if name in each} for each in (one, other))
         return InputError(
             f"{self._key} names a run that was made for another task: its {key} is {theirs}, and this task's is {ours}"
         )

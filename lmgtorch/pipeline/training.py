@@ -11,7 +11,7 @@ from lmgtorch.config import build
 from lmgtorch.config.settings import Settings, call
 from lmgtorch.control.controller import Controller
 from lmgtorch.environments.study import Inferred
-from lmgtorch.errors import InputError
+from lmgtorch.errors import InputError, SolveError
 from lmgtorch.pipeline.alpha import AlphaSettings, reporting_each_alpha, tell_choice
 from lmgtorch.pipeline.exports import Exports
 from lmgtorch.pipeline.logged import RUNS_AWAY, judge
@@ -24,7 +24,7 @@ from lmgtorch.report.board import Board
 from lmgtorch.report.findings import Findings
 from lmgtorch.report.progress import Progress
 from lmgtorch.report.tables import controller_facts
-from lmgtorch.runs.folder import CONTROLLER, DATA, INFERRED_TASK, OBJECTIVE, SURROGATE
+from lmgtorch.runs.files import CONTROLLER, DATA, INFERRED_TASK, OBJECTIVE, SURROGATE
 from lmgtorch.runs.stored import load
 from lmgtorch.runs.surrogate_file import read_surrogate, write_surrogate
 from lmgtorch.solvers.check.verdict import checked_share
@@ -170,7 +170,7 @@ class _Training:
 def train(settings: Settings, folder: Path, progress: Progress) -> Ending:
     run = call("config", _Training, settings)
     findings, exploring = Findings(draws=run.pictures), _EXPLORING_ALPHA if run.alpha is None else run.alpha
-    with closing(Board(folder)) as board:
+    with closing(Board(folder)) as board, hardware.using(run.device, run.solver.memory_gb):
         modelled = run.modelling.run(Exploring(run.solver, exploring, run.temperature), findings, board, progress)
         data, logged, setup, surrogate = modelled.data, modelled.logged, run.setup, None
         _keep_inferred(run.modelling.inferred, findings, folder)
@@ -183,7 +183,11 @@ def train(settings: Settings, folder: Path, progress: Progress) -> Ending:
                 surrogate = surrogate._replace(cannot_predict=None)
         if surrogate is not None:
             setup = setup._replace(plant=surrogate.plant(setup.task), cannot_predict=surrogate.cannot_predict)
-        controller, outcomes = run.solve(modelled, folder, findings, board, progress), None
+        try:
+            controller, outcomes = run.solve(modelled, folder, findings, board, progress), None
+        except SolveError:  # the model is the likeliest cause, and there will be no report
+            print(*(f"{name}: {fact}" for name, fact in findings.facts.items()), sep="\n", flush=True)
+            raise
         if modelled.noise:
             controller.expect_noise(modelled.noise)
         if logged is not None:

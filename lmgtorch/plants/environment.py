@@ -116,7 +116,8 @@ def make(id: object, arguments: Mapping[str, Any]) -> Any:
     try:
         environment = gymnasium.make(id, **{"disable_env_checker": True, **arguments})
     except (gymnasium.error.Error, ImportError, TypeError) as error:
-        raise InputError(f"cannot make the Gymnasium environment {id!r}: {error}") from error
+        hint = " One of your own is named as module:Id" * isinstance(error, gymnasium.error.NameNotFound)
+        raise InputError(f"cannot make the Gymnasium environment {id!r}: {error}{hint}") from error
     if not isinstance(seen := environment.observation_space, gymnasium.spaces.Box) or len(seen.shape) != 1:
         kind = f"a Box of shape {seen.shape}" if isinstance(seen, gymnasium.spaces.Box) else f"a {type(seen).__name__}"
         raise InputError(

@@ -3,8 +3,10 @@
 from collections.abc import Mapping, Sequence
 
 import numpy as np
+import torch
 from matplotlib.ticker import MaxNLocator
 
+from lmgtorch.data.transitions import Transitions
 from lmgtorch.dynamics import FitStep
 from lmgtorch.dynamics.calibration import LEVELS, Calibration
 from lmgtorch.evaluation.evaluate import Outcome
@@ -12,9 +14,9 @@ from lmgtorch.evaluation.scores import label_of_metric
 from lmgtorch.plants.variations import label_of
 from lmgtorch.report.canvas import Picture, panels, picture, text
 from lmgtorch.solvers.problem import SolverStep
-from lmgtorch.task import System
+from lmgtorch.task import System, Task
 
-_MOST_TRAJECTORIES = 6
+_MOST_TRAJECTORIES, _MOST_POINTS = 6, 5000
 
 
 def model_loss(rounds: Mapping[int, Sequence[FitStep]]) -> Picture:
@@ -49,6 +51,23 @@ def calibration(found: Calibration) -> Picture:
     axes.set(xlabel="probability of the model's interval", ylabel="share of held-out steps in it")
     axes.legend(fontsize="small")
     return picture("model/calibration", "Calibration. Below the diagonal, the model is too sure of itself.", figure)
+
+
+def learned_cost(task: Task, data: Transitions) -> Picture:
+    figure, made = panels(len(task.state), width=3.7)
+    x = task.state.confine(data.next_state[:: len(data) // _MOST_POINTS + 1])
+    cheapest, ends = x[task.step_cost(x).argmin()], data.next_state[data.terminated]
+    for index, (axes, name, axis) in enumerate(zip(made, task.state.names, task.state.axes, strict=True)):
+        line = cheapest.repeat(200, 1)
+        line[:, index] = torch.linspace(axis.low, axis.high, len(line))
+        axes.plot(line[:, index], task.step_cost(line))
+        axes.plot(ends[:, index], [0.02] * len(ends), "x", color="C3", transform=axes.get_xaxis_transform())
+        axes.set(xlabel=text(name), ylabel="cost of a step")
+    caption = (
+        "The learned cost along each axis, through the cheapest state in the data. It is the negative reward, plus any "
+        "price of failing or of time. Crosses mark where episodes were terminated."
+    )
+    return picture("data/learned_cost", caption, figure)
 
 
 def against_real_steps(outcomes: Mapping[int, Outcome]) -> Picture:

@@ -162,7 +162,7 @@ def controller_facts(controller: Controller) -> dict[str, str]:
     if found.cost is not None:
         facts["check"] += f"; {found.rollout_steps:,} steps from there cost {found.cost:.4g}"
     if found.idle_cost is not None:
-        facts["check"] += f", against {found.idle_cost:.4g} for doing nothing"
+        facts["check"] += f", against {found.idle_cost:.4g} for a constant action"
     if found.member_shares:
         facts["check"] += (
             f"; on the members, it works from {', '.join(f'{share:.0%}' for share in found.member_shares)}"

@@ -1,99 +1,77 @@
-"""The folder of a run, a sweep or an evaluation.
+"""The folder of a run, a sweep or an evaluation, as its one writer sees it.
 
-Its record (`run.json`, `sweep.json` or `evaluation.json`) is written first and marked finished last.
-Results already there are refused or, with `overwrite`, replaced once the new ones are complete. Until then
-the new ones lie in a hidden subfolder. Files that lmgtorch does not write are never touched.
+Its record (`run.json`, `sweep.json` or `evaluation.json`) is written first and marked finished last. Results that are
+there already are replaced only once the new ones are complete. Until then the new ones lie in a hidden subfolder. Once
+they are finished there they count, and if their writer is killed while it moves them in, the next one completes that.
+Files that lmgtorch does not write are never touched.
 """
 
-import os
 import shutil
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, Literal
 
-import psutil
-
 from lmgtorch.errors import FileError
-from lmgtorch.export.c_source import HEADER, SOURCE
+from lmgtorch.runs.files import (
+    CONTROLLER,
+    FORMAT_VERSION,
+    RECORDS,
+    RESULTS,
+    STAGING,
+    is_finished,
+    members,
+    outputs,
+    record_in,
+)
+from lmgtorch.runs.lock import locked
 from lmgtorch.solvers.checkpoint import PATTERN as CHECKPOINTS
-from lmgtorch.storage import read_json, require_version, write_json
+from lmgtorch.storage import PARTIALS, write_atomically, write_json
 
 Kind = Literal["run", "sweep", "evaluation"]
-
-FORMAT_VERSION = 1
-CONTROLLER, METRICS, REPORT, DATA = "controller.safetensors", "metrics.json", "report.html", "data.npz"
-SURROGATE, LAYOUT, ONNX = "stand_in.safetensors", "grid.layout", "controller.onnx"
-INFERRED_TASK, OBJECTIVE = "inferred_task.yaml", "objective.safetensors"
-COMPARISON_PICTURES = "comparison-*.png"
-STAGING = ".replacement"
-_RECORDS = ("run.json", "sweep.json", "evaluation.json")
-_EXPORTS = (ONNX, HEADER, SOURCE)
-_OUTPUTS = (
-    *_RECORDS,
-    *_EXPORTS,
-    CONTROLLER,
-    METRICS,
-    REPORT,
-    DATA,
-    SURROGATE,
-    LAYOUT,
-    INFERRED_TASK,
-    OBJECTIVE,
-    "multirun.yaml",
-    "events.out.tfevents.*",
-)
 
 
 class OutputFolder:
     """Claims `path`. Write the results into `work`, then call `finish` or `fail`.
 
     Args:
-        record: Goes into the record file. `in_sweep`, the folder's path within its sweep, makes it a member.
+        record: Goes into the record file. Its `overrides` tell the same command from another, and `in_sweep`, the
+            folder's path within its sweep, makes it a member.
         trains: Whether the results hold controllers. Those that do not may never replace those that do.
     """
 
     def __init__(self, path: Path, kind: Kind, record: Mapping[str, Any], *, overwrite: bool, trains: bool) -> None:
         self.path, self.record = path, {"format_version": FORMAT_VERSION, "status": "running", **record}
-        self._record_name = f"{kind}.json"
-        held = _outputs(path)
-        if not trains and any(file.name in ("run.json", CONTROLLER) for file in held):
-            raise FileError(f"{path} holds a trained run, which an evaluation never alters; choose another folder")
-        resumes = _was_stopped_while_solving(path, held, record)
-        if (
-            not resumes
-            and "in_sweep" in record
-            and any(_field(file, "in_sweep") == record["in_sweep"] for file in held)
-        ):
-            raise FileError(f"another job of this sweep wrote {path}; give each its own hydra.sweep.subdir")
-        occupied = bool(held) and not resumes and not _left_by_a_failure(path, held)
-        if occupied and not overwrite:
-            what = next((f"a {name.removesuffix('.json')}" for name in _RECORDS if path / name in held), held[0].name)
-            raise FileError(f"{path} already holds {what}; choose another folder, or pass overwrite=true to replace it")
-        self.work = path / STAGING if occupied else path
-        try:
-            _remove(_outputs(self.work), self.work)
-            self.work.mkdir(parents=True, exist_ok=True)
-            (self.work / self._record_name).touch(exist_ok=False)  # of two that start at once, one loses here
-        except OSError as error:
-            raise FileError(f"cannot start in {self.work}: {error.strerror}") from error
-        self._write_record()
+        self._kind, self._record_name = kind, f"{kind}.json"
+        with ExitStack() as claim:
+            claim.enter_context(locked(path))
+            try:
+                self._claim(overwrite=overwrite, trains=trains)
+            except OSError as error:
+                raise FileError(f"cannot start in {path}: {error.strerror}") from error
+            self._lock = claim.pop_all()
 
     @property
     def replaces(self) -> bool:
         return self.work != self.path
 
     def finish(self) -> None:
-        if self.replaces:
-            self._move_in()
-        self._write_record(status="finished")
+        with self._lock:
+            self._write_record(status="finished")
+            _move_in(self.path)
+            self.work = self.path
 
     def fail(self, reason: str) -> None:
         """Record the reason. A replacement that has no controller or checkpoint to lose is dropped instead."""
-        if self.replaces and not any(any(self.work.rglob(name)) for name in (CONTROLLER, CHECKPOINTS)):
-            shutil.rmtree(self.work)
-        else:
-            self._write_record(status="failed", error=reason)
+        with self._lock:
+            if self.replaces and not any(any(self.work.rglob(name)) for name in (CONTROLLER, CHECKPOINTS)):
+                shutil.rmtree(self.work)
+            else:
+                self._write_record(status="failed", error=reason)
+
+    def release(self) -> None:
+        """Leave it unfinished, as a kill would."""
+        self._lock.close()
 
     @contextmanager
     def writing(self) -> Iterator[Path]:
@@ -106,81 +84,69 @@ class OutputFolder:
             raise
         self.finish()
 
+    def _claim(self, *, overwrite: bool, trains: bool) -> None:
+        path = self.path
+        for job in (*members(path), *members(path / STAGING)):  # on a cluster, jobs outlive the sweep that began them
+            with locked(job):
+                pass
+        _move_in(path)
+        held, found, is_again = outputs(path), record_in(path), self._is_same_command(path)
+        if not trains and any(file.name in ("run.json", CONTROLLER) for file in held):
+            raise FileError(f"{path} holds a trained run, which an evaluation never alters; choose another folder")
+        if "in_sweep" in self.record and found.get("in_sweep") == self.record["in_sweep"] and not is_again:
+            raise FileError(f"another job of this sweep wrote {path}; give each its own hydra.sweep.subdir")
+        is_unfinished = found.get("status") in ("running", "failed")
+        has_results = any(file.name in RESULTS for file in held) or bool(held and not is_unfinished)
+        has_progress = is_unfinished and not is_again and any(path.rglob(CHECKPOINTS))
+        may_replace = overwrite or (is_again and (is_unfinished or "in_sweep" in self.record))
+        if (has_results or has_progress) and not may_replace:
+            what = next((f"a {name.removesuffix('.json')}" for name in RECORDS if path / name in held), held[0].name)
+            raise FileError(f"{path} already holds {what}; choose another folder, or pass overwrite=true to replace it")
+        self.work = path / STAGING if has_results and not self._goes_on_in(path) else path
+        self.work.mkdir(exist_ok=True)
+        stale = [] if self._goes_on_in(self.work) else outputs(self.work)
+        # The record is written over and never removed, so that the other files are always known to be ours.
+        _remove(
+            [file for file in stale if file != self.work / self._record_name and file.name not in RECORDS], self.work
+        )
+        self._write_record()
+        _remove([file for file in stale if file != self.work / self._record_name and file.name in RECORDS], self.work)
+        _remove([*path.glob(PARTIALS)], path)
+
+    def _is_same_command(self, folder: Path) -> bool:
+        found = record_in(folder)
+        is_same = all(found.get(key) == self.record.get(key) for key in ("overrides", "in_sweep"))
+        return is_same and (folder / self._record_name).exists()
+
+    def _goes_on_in(self, folder: Path) -> bool:
+        """A sweep that is started again keeps the jobs that it has."""
+        return self._kind == "sweep" and self._is_same_command(folder) and not is_finished(folder)
+
     def _write_record(self, **changes: str) -> None:
         self.record.update(changes)
-        writer = {"writer": [os.getpid(), psutil.Process().create_time()]} if self.record["status"] == "running" else {}
-        write_json(self.work / self._record_name, self.record | writer)
-
-    def _move_in(self) -> None:
-        new = {self.path / file.relative_to(self.work): file for file in _outputs(self.work)}
-        old = {file for folder in {target.parent for target in new} for file in _outputs(folder)}
-        # The record goes first and still says "running", so a half-replaced folder never passes for finished.
-        for target in sorted(new, key=lambda file: file != self.path / self._record_name):
-            target.parent.mkdir(parents=True, exist_ok=True)
-            new[target].replace(target)
-        _remove([file for file in old if file not in new], self.path)
-        shutil.rmtree(self.work)
-        self.work = self.path
+        write_json(self.work / self._record_name, self.record)
 
 
-def read_record(path: Path) -> dict[str, Any]:
-    record = read_json(path)
-    require_version(record.get("format_version"), FORMAT_VERSION, path)
-    return record
-
-
-def members(sweep: Path) -> dict[Path, dict[str, Any]]:
-    """The folders that a sweep's jobs wrote, with their records. Other runs may lie there too."""
-    found = {}
-    for file in sorted([*sweep.rglob("run.json"), *sweep.rglob("evaluation.json")]):
-        with suppress(FileError):
-            record = read_record(file)
-            if record.get("in_sweep") == file.parent.relative_to(sweep).as_posix():
-                found[file.parent] = record
-    return found
-
-
-def _outputs(path: Path) -> list[Path]:
-    folders = {path, *(members(path) if (path / "sweep.json").exists() else ())}
-    named = [file for folder in sorted(folders) for pattern in _OUTPUTS for file in folder.glob(pattern)]
-    return named + [picture for file in named if file.name == METRICS for picture in _listed_pictures(file)]
-
-
-def _listed_pictures(metrics: Path) -> list[Path]:
-    """A user's own pictures may be named alike, so only those that the metrics list are ours."""
-    pictures = list(metrics.parent.glob(COMPARISON_PICTURES))
-    with suppress(FileError, TypeError):
-        listed = read_json(metrics).get("pictures", []) if pictures else []
-        return [picture for picture in pictures if picture.name in listed]
-    return []
-
-
-def _left_by_a_failure(path: Path, held: list[Path]) -> bool:
-    """Whether the folder holds only the trace of an attempt that produced nothing, so that a retry may have it."""
-    if any(file.name in (CONTROLLER, METRICS, DATA, *_EXPORTS) for file in held):
-        return False
-    return any(_field(file, "status") == "failed" for file in held if file.parent == path)
-
-
-def _was_stopped_while_solving(path: Path, held: list[Path], record: Mapping[str, Any]) -> bool:
-    """Whether the same command left a checkpoint here, and is no longer running."""
-    file = path / "run.json"
-    if not any(path.glob(CHECKPOINTS)) or path / CONTROLLER in held or _field(file, "status") == "finished":
-        return False
-    match _field(file, "writer"):
-        case [int(process), started]:
-            with suppress(psutil.Error):
-                writer = psutil.Process(process)
-                if writer.create_time() == started and writer.status() != psutil.STATUS_ZOMBIE:
-                    return False
-    return _field(file, "overrides") == record.get("overrides")
-
-
-def _field(file: Path, name: str) -> object:
-    """A field of a record; None for any other file, or a damaged one."""
-    with suppress(FileError):
-        return read_record(file).get(name) if file.name in _RECORDS else None
-    return None
+def _move_in(path: Path) -> None:
+    """Replace the folder's results by a finished replacement, if it has one. This may be repeated from any point."""
+    if not is_finished(staged := path / STAGING):
+        return
+    new = {path / file.relative_to(staged): file for file in outputs(staged)}
+    records = sorted((target for target in new if target.name in RECORDS), key=lambda file: -len(file.parts))
+    old = {file for folder in {target.parent for target in new} for file in outputs(folder)}
+    # While the files are mixed, no record says that they are finished.
+    for record in sorted({*records, *(file for file in old if file.name in RECORDS)}):
+        if record.exists():
+            write_json(record, {"format_version": FORMAT_VERSION, **record_in(record.parent), "status": "running"})
+    # Records and metrics go last, since they say which of the other files are ours.
+    _remove(
+        sorted(old - {*new}, key=lambda file: (file.name in RECORDS, file.suffix == ".json", -len(file.parts))), path
+    )
+    for target in (*(each for each in new if each not in records), *records):
+        target.parent.mkdir(parents=True, exist_ok=True)
+        write_atomically(target, new[target].read_bytes())
+    new[records[-1]].unlink()
+    shutil.rmtree(staged)
 
 
 def _remove(files: list[Path], root: Path) -> None:

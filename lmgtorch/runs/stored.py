@@ -9,7 +9,7 @@ from lmgtorch.control.controller import Controller
 from lmgtorch.control.file import read_contents
 from lmgtorch.dynamics.frozen import Models
 from lmgtorch.errors import FileError, InputError
-from lmgtorch.runs.folder import CONTROLLER, members, read_record
+from lmgtorch.runs.files import CONTROLLER, current, members, read_record
 from lmgtorch.tabular.controller import KIND as TABULAR
 from lmgtorch.tabular.controller import TabularController
 
@@ -23,7 +23,7 @@ def load(path: str | os.PathLike[str], *, model: Models | None = None) -> Contro
     """
     location = Path(path).expanduser()
     if location.is_dir():
-        finished_record(location)
+        finished_record(location := current(location))
         location /= CONTROLLER
     document, tensors = read_archive(location)
     if document.get("kind") != TABULAR:

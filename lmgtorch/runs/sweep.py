@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from lmgtorch.errors import FileError
-from lmgtorch.runs.folder import STAGING, members, read_record
+from lmgtorch.runs.files import STAGING, members, read_record
 from lmgtorch.runs.stored import finished_record
 from lmgtorch.storage import flattened
 

@@ -12,6 +12,9 @@ from lmgtorch.task import Task
 class Solver(ABC):
     """A method together with its options. It keeps nothing between solves, so one object serves any number of them."""
 
+    memory_gb: float | None = None
+    """What the solve, and each stage that leads to it, may take."""
+
     @property
     def tunes_loops(self) -> bool:
         """Whether a rig with memory, set-points or slew limits may get a tuned linear loop in place of its answer."""

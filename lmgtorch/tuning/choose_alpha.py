@@ -94,6 +94,15 @@ def choose_alpha(
         controller = controller_for(problem.against(vary).with_game(alpha=alpha).starting_from(last), solver)
         if problem.modelled.device != CPU:  # plants step on the CPU, and the next solve still needs the model
             controller = copy.deepcopy(controller).cpu()
+        if (
+            not problem.is_a_loop
+            and controller.diagnostics.solver != "neural"
+            and controller.game.temperature != problem.game.temperature
+        ):
+            warnings.append(
+                f"At alpha = {alpha:g} the solver changed the temperature to {controller.game.temperature:.3g}. "
+                "Set the temperature to compare values of alpha alone."
+            )
         if noise:
             controller.expect_noise(noise)
         return controller

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Protocol
 import torch
 from torch import Tensor, nn
 
-from lmgtorch import checks, seeds
+from lmgtorch import checks, hardware, seeds
 from lmgtorch.control.controller import Controller
 from lmgtorch.data.collect import collect
 from lmgtorch.data.transitions import FOLDS, Transitions
@@ -126,6 +126,7 @@ def learn(
     memory: bool = True,
     descent: Descent | None = None,
     seed: int = 0,
+    device: str | torch.device = "cpu",
     callback: Callable[[int, FitStep], None] | None = None,
 ) -> Learned:
     """Spend up to `steps` real steps, in equal shares over the rounds, and fit a copy of `model` to all of them.
@@ -134,20 +135,23 @@ def learn(
     controller of the model so far, found by a quicker form of `solver`. Networks start from those of the last round.
     Where a network explores, the rounds end early once its episodes on the plant are those that the model predicts.
     With `memory`, a built-in model is given the past if the plant shows only part of its state.
+    `device` and the solver's `memory_gb` hold for every fit and solve.
     `callback` gets the round's number and each step of its fit.
     """
-    return run_rounds(
-        KnownTask(task, model, plant, episode_steps, action_share),
-        steps,
-        rounds,
-        solver_of(solver, {}),
-        alpha,
-        temperature,
-        memory=memory and not isinstance(plant, Simulator),
-        descent=descent,
-        seed=seed,
-        callback=callback,
-    )
+    chosen = solver_of(solver, {})
+    with hardware.using(hardware.usable_device(device), chosen.memory_gb):
+        return run_rounds(
+            KnownTask(task, model, plant, episode_steps, action_share),
+            steps,
+            rounds,
+            chosen,
+            alpha,
+            temperature,
+            memory=memory and not isinstance(plant, Simulator),
+            descent=descent,
+            seed=seed,
+            callback=callback,
+        )
 
 
 def run_rounds(
@@ -205,14 +209,14 @@ def run_rounds(
 
 def _explorer(task: Task, model: nn.Module, solver: Solver, alpha: float, options: dict[str, Any]) -> Controller | None:
     """It need not work from every start, and a network that fails goes on learning. None if the model is too poor."""
-    quick = solver.for_exploring(task) or Auto(quick=True)
+    quick = solver.for_exploring(task) or Auto(quick=True, memory_gb=solver.memory_gb)
     try:
-        problem, _ = prepare(task, model, alpha, solver=quick, min_share=0, **options)
+        problem, _ = prepare(task, model, alpha, solver=quick, min_share=0, device=hardware.device_in_use(), **options)
         if task.is_episodic and isinstance(quick, Neural) and quick.local_law:
             law = Attempt.of(problem, Riccati())  # a plant that falls over at once is far easier for it to hold
             if law.answer and problem.check(law.answer).share >= _USEFUL_SHARE and not problem.target.may_be_beaten:
                 quick = Riccati()
-        return controller_for(problem, quick, may_fail=isinstance(quick, Neural))
+        return controller_for(problem, quick, may_fail=isinstance(quick, Neural)).cpu()  # where plants step
     except SolveError:
         return None
 

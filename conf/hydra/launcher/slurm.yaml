@@ -6,5 +6,5 @@ defaults:
 cpus_per_task: 2
 mem_gb: 8
 timeout_min: 60
-max_num_timeout: 3  # a job that runs out of time is queued again, and resumes from its checkpoint
+max_num_timeout: 3  # a job that runs out of time is queued again, and resumes from any checkpoint
 array_parallelism: 64

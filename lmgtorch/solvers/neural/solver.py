@@ -52,6 +52,7 @@ class Neural(Solver):
         attempts: The most attempts, each from new random weights and with twice the horizon of the last.
         horizon: Without a discount, the steps over which costs count. The default suits the plant's time scale.
         local_law: Whether the local law takes over near the target, in a task that has one.
+        memory_gb: What each stage may take. The solve itself needs little.
         checkpoint_seconds: The least time between two saves of the solve.
     """
 
@@ -60,6 +61,7 @@ class Neural(Solver):
     attempts: int = 2
     horizon: int | None = None
     local_law: bool = True
+    memory_gb: float | None = None
     checkpoint_seconds: float = 30.0
 
     def __post_init__(self) -> None:
@@ -69,6 +71,8 @@ class Neural(Solver):
             object.__setattr__(self, "horizon", checks.whole("horizon", self.horizon, least=2))
         for name in ("stop_early", "local_law"):
             checks.flag(name, getattr(self, name))
+        if self.memory_gb is not None:
+            checks.positive("memory_gb", self.memory_gb)
         checks.finite("checkpoint_seconds", self.checkpoint_seconds)
 
     def for_uncertainty(self, task: Task) -> Solver | None:
@@ -173,7 +177,7 @@ class Neural(Solver):
 
     def _checkpoint(self, problem: Problem, attempt: int) -> Checkpoint:
         task, modelled = problem.task, problem.modelled
-        options = {**dataclasses.asdict(self), "checkpoint_seconds": None, "attempts": None}
+        options = {**dataclasses.asdict(self), "checkpoint_seconds": None, "attempts": None, "memory_gb": None}
         numbers = [attempt, problem.seed, problem.check.min_share, problem.penalty, *dataclasses.astuple(problem.game)]
 
         def samples() -> Iterator[Tensor]:

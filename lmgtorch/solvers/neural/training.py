@@ -30,6 +30,7 @@ _LONGEST_EPISODE = 250
 _SHORTER, _SHORTEST_DISCOUNT = 4, 0.95
 _FIRST_ROOT = 0.3
 _FLAT_FROM, _SATURATION_WEIGHT = 2.0, 1e-3
+_UNLIKELY_FROM = 5.0
 _POLICY_WARM_UP = 60  # steps. While v is still wrong, a quick policy would run into its limits and stay there
 # At α = 1 the chain is the baseline itself, and shows nothing of the controller.
 _HIGHEST_ALPHA = 0.999
@@ -120,9 +121,11 @@ class Training:
         return self._lagging.forward(self._value.features.forward(x))[:, 0].abs() * ~self._problem.task.in_goal(x)
 
     def _saturation(self, features: Tensor) -> Tensor:
-        """A penalty that keeps the outputs for ranges out of the flat ends of their tanh, where they would stick."""
-        squashed = self._policy.layout.output_sizes[0] * self._problem.task.bounded
-        excess = self._policy.network.forward(features)[:, :squashed].abs() - _FLAT_FROM
+        """A penalty that keeps the outputs out of the flat ends of a tanh or a softmax, where they would stick."""
+        of_continuous, exponents = self._policy.network.forward(features).split(self._policy.layout.output_sizes, -1)
+        excess = (of_continuous.abs() - _FLAT_FROM) * self._problem.task.bounded
+        if self._policy.layout.choices:
+            excess = torch.cat([excess, exponents.amax(-1, keepdim=True) - exponents - _UNLIKELY_FROM], dim=-1)
         return _SATURATION_WEIGHT * excess.clamp(min=0).square().sum(-1).mean()
 
     def _values_ahead(self, rollouts: Rollouts) -> Float[Tensor, "steps n"]:

@@ -1,0 +1,202 @@
+"""The rows below a text log's header, without the lines among them that are not rows."""
+
+import re
+from collections import Counter
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+from pyarrow import compute, csv
+
+from lmgtorch.errors import InputError
+from lmgtorch.logs.cells import holds_text, is_number, is_value
+from lmgtorch.logs.columns import listed
+from lmgtorch.logs.header import SPACES, Header, fits, split, width_of
+from lmgtorch.logs.table import Sheet
+
+_MOST_UNIT_ROWS, _ROWS_COMPARED = 2, 200
+_RESTART = "\x1e"
+_STARTS_WITH_A_NUMBER = re.compile(r"[\s\"]*[-+−]?[.,]?\d")
+_STATUS, _RAGGED = "as status lines", "as cut or garbled lines"
+
+
+def read_rows(text: str, header: Header, source: str) -> Sheet:
+    return _Rows(header, source).read(text)
+
+
+class _Rows:
+    def __init__(self, header: Header, source: str) -> None:
+        self._header, self._source, self._places = header, source, header.places
+        self._separator = "\t" if header.separator == SPACES else header.separator
+        self._units: dict[int, str] = {}
+        self._skipped: dict[str, list[int]] = {_STATUS: [], _RAGGED: []}
+        self._restarts: list[int] = []
+        self._first_ragged = ""
+
+    def read(self, text: str) -> Sheet:
+        header, start = self._header, 0
+        for _ in range(header.line):
+            start = text.find("\n", start) + 1 or len(text)
+        columns, lines = self._parsed(self._cleaned(text[start:]))
+        columns, lines = self._without_text_rows(columns, lines)
+        if not text.endswith("\n") and self._is_cut(columns):
+            self._skipped[_RAGGED].append(int(lines[-1]))
+            columns, lines = {place: cells[:-1] for place, cells in columns.items()}, lines[:-1]
+        names = [[name] for name in header.names]
+        if (ragged := self._skipped[_RAGGED]) and len(ragged) >= len(lines):
+            raise InputError(
+                f"{self._source}, {self._first_ragged}, but the header has {width_of(header.names)}: {listed(names)}. "
+                f"Of {len(ragged) + len(lines):,} rows, {len(ragged):,} do not fit it"
+            )
+        # A time column shows where a row was lost. Without one, a garbled line is the only sign.
+        restarts = np.searchsorted(lines, self._restarts + ragged * (not self._places.clocks))
+        skipped = Counter({reason: len(each) for reason, each in self._skipped.items()})
+        return Sheet(self._source, names, self._places, columns, self._units, lines, restarts, skipped)
+
+    def _cleaned(self, body: str) -> str:
+        """With as many lines, but with comments blanked, repeats of the header marked, and plain separators."""
+        header = self._header
+        if header.text and header.text in body:  # files that were joined
+            body = re.sub(rf"(?m)^{re.escape(header.text)}$", _RESTART, body)
+        if "#" in body or "%" in body or "/" in body:
+            body = re.sub(r"\n[ \t]*(?:#|%|//).*", self._uncommented, "\n" + body)[1:]
+        if header.separator == SPACES:
+            lines = compute.ascii_trim(
+                compute.split_pattern(pa.array([body], pa.large_string()), "\n").flatten(), " \t"
+            )
+            body = "\n".join(compute.replace_substring_regex(lines, "[ \t]+", "\t").to_pylist())
+        return re.sub(rf'{re.escape(self._separator)} +"', f'{self._separator}"', body) if ' "' in body else body
+
+    def _uncommented(self, found: re.Match[str]) -> str:
+        cells = split(found[0][1:], self._header.separator)
+        if len(cells) != self._header.width or not any(
+            is_number(cells[place]) for place in self._places.signals.values()
+        ):
+            return "\n"
+        is_commented_out = cells[0].lstrip(" #%/") != cells[0].lstrip("#%/")  # "# 1,2" is, and "#2,1" is a row
+        return "\n" + self._header.separator.join(["nan"] * len(cells)) if is_commented_out else found[0]
+
+    def _parsed(self, body: str) -> tuple[dict[int, Any], NDArray[np.int64]]:
+        """The wanted cells of each line that fits the header, and the numbers of those lines."""
+        others: dict[int, str] = {}
+
+        def set_aside(row: Any) -> str:
+            others[row.number - 1] = row.text
+            return "skip"
+
+        width, has_quotes = self._header.width, '"' in body
+        wanted = [place for place in self._places.all if place < width]
+        read = range(width) if has_quotes or width > width_of(self._header.names) else wanted
+        table = csv.read_csv(
+            pa.py_buffer(body.encode(errors="replace") or b"\n"),
+            csv.ReadOptions(use_threads=False, block_size=2**24, column_names=[*map(str, range(width))]),
+            csv.ParseOptions(
+                delimiter=self._separator,
+                newlines_in_values=has_quotes,
+                ignore_empty_lines=False,
+                invalid_row_handler=set_aside,
+            ),
+            csv.ConvertOptions(
+                check_utf8=False,
+                include_columns=[*map(str, read)],
+                column_types={str(place): pa.string() for place in read},
+            ),
+        )
+        lines = np.arange(len(table) + len(others)) + self._header.line + 1
+        records = np.delete(np.arange(len(lines)), [*others]) if others else slice(None)
+        if has_quotes:
+            lines += self._further_lines(table, records, others, lines)
+        columns = {
+            place: table[str(place)] if place < width else pa.repeat("", len(table)) for place in self._places.all
+        }
+        mended = {
+            int(lines[record]): cells
+            for record, text in others.items()
+            if (cells := self._mended(int(lines[record]), text))
+        }
+        lines = lines[records]
+        if not mended:
+            return columns, lines
+        order = np.argsort(lines := np.append(lines, [*mended]), kind="stable")
+        added = {
+            place: pa.array([own[place] if place < len(own) else "" for own in mended.values()]) for place in columns
+        }
+        joined = {
+            place: pa.chunked_array([*pa.chunked_array(cells).chunks, added[place]]) for place, cells in columns.items()
+        }
+        return {place: cells.take(order) for place, cells in joined.items()}, lines[order]
+
+    def _further_lines(self, table: Any, records: Any, others: dict[int, str], lines: NDArray[np.int64]) -> Any:
+        """Before each record, those that quoted cells took up. A quote that was left open must not swallow rows."""
+        counts = np.zeros(len(lines), dtype=np.int64)
+        counts[records] = sum(np.asarray(compute.count_substring(cells, "\n")) for cells in table.columns)
+        counts[[*others]] = [text.count("\n") for text in others.values()]
+        before, rows = counts.cumsum() - counts, np.arange(len(lines))[records]
+        for record in np.flatnonzero(counts).tolist():
+            row = int(np.searchsorted(rows, record))
+            text = others.get(record) or self._separator.join(cells[row].as_py() for cells in table.columns)
+            following = (line.split(self._separator) for line in text.split("\n")[1:])
+            if any(sum(map(is_value, cells)) >= max(len(self._places.numeric), 2) for cells in [*following][:-1]):
+                raise InputError(
+                    f"{self._source}, line {lines[record] + before[record]}: a quote is opened here and not closed"
+                )
+        return before
+
+    def _mended(self, line: int, text: str) -> list[str] | None:
+        """The cells of a line that is a row although most rows have another number of them."""
+        cells = split(text.replace("\n", " "), self._separator)
+        if text == _RESTART:
+            self._restarts.append(line)
+        elif fits(cells, self._header) and len(cells) > max(self._places.numeric):
+            return cells
+        elif width_of(cells):
+            numbers = sum(map(is_value, cells))
+            is_ragged = (bool(_STARTS_WITH_A_NUMBER.match(text)) and numbers > 0) or 2 * numbers > len(cells)
+            self._skipped[_RAGGED if is_ragged else _STATUS].append(line)
+            if is_ragged and not self._first_ragged:
+                self._first_ragged = f"line {line}: the row has {len(cells)} cells"
+        return None
+
+    def _without_text_rows(
+        self, columns: dict[int, Any], lines: NDArray[np.int64]
+    ) -> tuple[dict[int, Any], NDArray[np.int64]]:
+        """Rows of units, status lines that happen to have enough cells, and empty rows."""
+        numeric, first = self._places.numeric, columns[self._places.numeric[0]]
+        initials = np.asarray(compute.match_substring_regex(first, r"^[-+ ]*\d")) if not _is_plain(first) else None
+        top = [np.arange(_MOST_UNIT_ROWS) + row for row in np.searchsorted(lines, [0, *self._restarts])]
+        suspects = np.concatenate([*top, [] if initials is None else np.flatnonzero(~initials)]).astype(int)
+        suspects, dropped = np.unique(suspects[suspects < len(lines)]), list[int]()
+        for place in numeric[1:]:  # a sparse table has many empty cells, but a number in nearly every row
+            has_number = np.asarray(
+                compute.match_substring_regex(columns[place].take(suspects), r"^[-+ ]*(\d.|[02-9])")
+            )
+            suspects = suspects[~has_number.astype(bool)]
+        cells_of = {place: columns[place].take(suspects).to_pylist() for place in columns}
+        for index, row in enumerate(suspects.tolist()):
+            own = [cells_of[place][index].strip() for place in numeric]
+            if row == len(dropped) and not self._units and holds_text(cell for cell in own if cell != "1"):
+                self._units = {place: cells[index].strip(" ()[]") for place, cells in cells_of.items()}
+            elif holds_text(own) or (row == len(dropped) and holds_text(cell for cell in own if cell != "1")):
+                self._skipped[_STATUS].append(int(lines[row]))
+            elif any(cells[index].strip() for cells in cells_of.values()):
+                continue
+            dropped.append(row)
+        if not dropped:
+            return columns, lines
+        kept = np.delete(np.arange(len(lines)), dropped)
+        return {place: cells.take(kept) for place, cells in columns.items()}, lines[kept]
+
+    def _is_cut(self, columns: dict[int, Any]) -> bool:
+        """Whether the last number has fewer decimals than all those above it, which have the same number of them."""
+        if (last := self._header.width - 1) not in self._places.numeric:
+            return False
+        *above, final = [""] + [cell.strip() for cell in columns[last][-_ROWS_COMPARED:].to_pylist() if cell.strip()]
+        *decimals, own = (len(re.split("[.,]", cell + ".")[1]) for cell in (*above[1:], final))
+        return len(decimals) > 1 and len(set(decimals)) == 1 and own < decimals[0]
+
+
+def _is_plain(cells: Any) -> bool:
+    """Whether each is sure to begin as a number does, which takes a tenth of the time of looking at each."""
+    ends = compute.min_max(cells)
+    return bool(len(cells)) and ends["min"].as_py() >= "+" and ends["max"].as_py() < ":"
