@@ -13,7 +13,7 @@ min_share: 0.9  # the share of the trial's starts from which the controller must
 memory: true  # whether a built-in model may see the past, if the data show dead time or a hidden state
 offset_free: true  # whether the controller estimates a constant load near its target, and cancels it
 seed: 0
-device: cpu  # where the solver runs
+device: cpu  # where the solver runs, and networks are fitted
 vary: null  # the plants to test on, such as {mass:[1,1.5,2]}; null: the task's own
 pictures: true  # false saves seconds a run in a large sweep, whose comparison draws its own
 

@@ -34,7 +34,9 @@ class Dial(gymnasium.Env):
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
         self._angle = (
-            self.np_random.uniform(-3, 3) if self._kind not in ("cliff", "pit") else self.np_random.uniform(-0.2, 0.2)
+            self.np_random.uniform(-3, 3)
+            if self._kind not in ("cliff", "pit", "brink")
+            else self.np_random.uniform(-0.2, 0.2)
         )
         return self._seen(), {}
 
@@ -46,6 +48,9 @@ class Dial(gymnasium.Env):
         if self._kind == "pit":  # it drifts into the pit, and only the other end pays
             self._angle = min(max(self._angle, -1), 1) - 0.1
             return self._seen(), float(self._angle > 0.6), abs(self._angle) > 0.6, False, {}
+        if self._kind == "brink":  # it pays to be near the edge, and there is noise
+            self._angle += self.np_random.normal(0, 0.04) - 0.2 * float(action[0])
+            return self._seen(), -10 if self._angle > 1 else self._angle, self._angle > 1, False, {}
         ends = {"cliff": abs(self._angle) > 1, "dice": self.np_random.random() < 0.1}
         return self._seen(), reward, ends.get(self._kind, False), False, {}
 
@@ -161,6 +166,12 @@ def test_a_reward_for_staying_alive_is_enough(tmp_path):
     assert (returned(tmp_path), metrics["evaluation"][0]["success_rate"]["mean"]) == (30, 1)
     assert metrics["baseline"]["success_rate"]["mean"] < 0.2
     assert metrics["baseline"]["cost"]["mean"] > metrics["evaluation"][0]["cost"]["mean"] + 10
+
+
+def test_a_noisy_plant_keeps_its_distance_from_a_failure_that_tempts_it(tmp_path):
+    assert_succeeded(train(tmp_path, *QUICK, "data.steps=600", "task.plant.arguments={kind:brink}", "pictures=false"))
+    assert read_json(tmp_path / "metrics.json")["evaluation"][0]["success_rate"]["mean"] == 1
+    assert returned(tmp_path) > 16
 
 
 def test_an_ending_that_pays_nothing_is_no_success_beside_one_that_pays(tmp_path):

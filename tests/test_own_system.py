@@ -170,7 +170,7 @@ def test_nested_and_partial_targets_work_as_in_hydra_and_need_trust(own, tmp_pat
     result = train(tmp_path / "run", "--config-dir", own, "task=heater", "model=scaled", "solver=mine", *cost)
     assert_succeeded(result)
     assert "works from 100% of the given starts" in result.out
-    assert "for doing nothing" in result.out
+    assert "for a constant action" in result.out
     assert outcome(tmp_path / "run")["steady_state_error"]["temperature"]["mean"] < 1e-6
     assert_refused(evaluate(tmp_path / "run", tmp_path / "out"), "torch.nn.ReLU; if you trust")
     assert_succeeded(evaluate(tmp_path / "run", tmp_path / "out", "trust=true"))

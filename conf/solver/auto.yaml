@@ -4,5 +4,5 @@ action_nodes: null  # along each action axis; null: by the number of axes
 lookahead: null  # with limits, the steps for which an action is held when planning; null: to suit the grid
 max_steps: 150
 local_law: true  # whether the local law takes over near the target
-memory_gb: null  # what the solve may take; null: all that is free
+memory_gb: null  # what each stage may take; null: all that is free
 checkpoint_seconds: 30  # a long solve saves its progress this often, for a rerun to resume

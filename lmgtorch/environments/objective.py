@@ -38,12 +38,13 @@ class Objective(nn.Module):
     pull: Tensor
     failure_cost: Tensor
     step_cost: Tensor
+    blur: Tensor
 
     def __init__(self, cost: LearnedCost, success: Boundary | None, failure: Boundary | None) -> None:
         super().__init__()
         self.state, self.learned, self.success, self.failure = cost.state, cost, success, failure
         self.register_buffer("centre", torch.zeros(len(self.state), dtype=torch.float64))
-        for name in ("pull", "failure_cost", "step_cost"):
+        for name in ("pull", "failure_cost", "step_cost", "blur"):
             self.register_buffer(name, torch.zeros((), dtype=torch.float64))
 
     @property
@@ -69,6 +70,14 @@ class Objective(nn.Module):
         assert success is not None
         return success.forward(x) > 0
 
+    def allow_for(self, errors: Float[Tensor, " state"], data: Transitions) -> None:
+        """Soften the failures' edge, as noise the size of a model's errors does, so that it is kept clear of."""
+        if self.failure is not None:
+            x = data.next_state[data.terminated][:, None]
+            ahead, behind = (self.failure.forward(x + sign * errors.diag()) for sign in (1, -1))
+            # Averaged over normal noise, a logistic curve is nearly one that is this many times as wide.
+            self.blur = (1 + torch.pi / 8 * ((ahead - behind) / 2).square().sum(-1).median()).sqrt() - 1
+
     def _on(self, like: Tensor) -> "Objective":
         return self if self.centre.device == like.device else self.to(like.device)
 
@@ -79,7 +88,11 @@ class Objective(nn.Module):
         low, high, periodic = self.state.bounds(x)
         offset = x - self.centre
         distances = torch.where(periodic, (1 - offset.cos()) / 2, (2 * offset / (high - low)).square())
-        return cost + self.pull * distances.mean(-1) + self.failure_cost * self.failure.forward(x).sigmoid()
+        return (
+            cost
+            + self.pull * distances.mean(-1)
+            + self.failure_cost * (self.failure.forward(x) / (1 + self.blur)).sigmoid()
+        )
 
     def save(self, path: Path) -> None:
         boundaries = {name: getattr(self, name) is not None for name in ("success", "failure")}

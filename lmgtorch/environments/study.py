@@ -13,6 +13,7 @@ from lmgtorch import seeds
 from lmgtorch.control.controller import Controller
 from lmgtorch.data.collect import collect
 from lmgtorch.data.transitions import Transitions
+from lmgtorch.dynamics.fitting import Fitted
 from lmgtorch.environments.objective import Accuracy, Objective, fit_objective
 from lmgtorch.environments.observations import MOST_STATES, Selection, select_state, state_space, too_many
 from lmgtorch.environments.polynomial import explains
@@ -159,6 +160,10 @@ class Study:
         if objective is not None and is_learned(settings["cost"]) and objective.is_empty and "goal" not in self._given:
             return self._toward_new_states(data, starts, is_last)
         return Posed(*self._build(self.inferred), data, starts)
+
+    def take_note(self, fitted: Fitted, data: Transitions) -> None:
+        if self.inferred.objective is not None:
+            self.inferred.objective.allow_for(data.state.new_tensor([*fitted.held_out_error.values()]), data)
 
     def _states(self, observations: Tensor) -> Tensor:
         return torch.from_numpy(self._translation.to_state(observations))

@@ -27,11 +27,12 @@ _DAMAGE = (ValueError, TypeError, EOFError, OSError, LookupError, MemoryError, z
 
 @contextmanager
 def damage_reported(path: Path, kind: str, *further: type[Exception]) -> Iterator[None]:
+    damage: tuple[type[Exception], ...] = (*_DAMAGE, *further)
     try:
         yield
     except LmgError:
         raise
-    except (*_DAMAGE, *further) as error:
+    except damage as error:
         raise FileError(f"{path} is damaged, or is not {kind}: {error}") from error
 
 

@@ -62,11 +62,12 @@ class Cells:
             if cells.dtype.kind not in "biuf":
                 name = self._sheet.names[place][0]
                 raise InputError(f"{self._sheet.source}: {name!r} holds {cells.dtype.name}, not real numbers")
-            return cells.astype(np.float64)
+            return cells.astype(np.float64, copy=False)
         mark = self._decimal or (self._mark_of(place) if self._with_commas else ".")
-        for tidy in (lambda: cells, lambda: _tidied(cells, mark))[mark != "." :]:
+        for is_tidy in (True, False) if mark == "." else (False,):
             with suppress(pa.ArrowInvalid):
-                return np.asarray(tidy().cast(pa.float64()).to_numpy(zero_copy_only=False))
+                numbers = (cells if is_tidy else _tidied(cells, mark)).cast(pa.float64())
+                return np.asarray(numbers.to_numpy(zero_copy_only=False))
         return self._each(place, lambda cell: _number(cell, mark), f"a number with a decimal {mark!r}")
 
     def timestamps(self, place: int) -> Array | None:

@@ -7,13 +7,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lmgtorch.errors import InputError
-from lmgtorch.logs.table import Array, Table
+from lmgtorch.logs.table import Array, Table, thinned
 
 _PERIOD_TOLERANCE = 0.05
 # In the log's own periods: more than jitter makes, and less than one lost row does.
 GAP = 1.7
 _MOST_REPEATS = 0.3
-_MOST_STEPS_SORTED = 50_000
 
 
 def counted_seconds(source: str, clocks: Mapping[str, Array], rows: int, period: float | None) -> Array:
@@ -55,7 +54,7 @@ def require_forward(table: Table) -> tuple[NDArray[np.intp], Array]:
 
 def stretches(
     table: Table, complete: NDArray[np.bool_], jumps: NDArray[np.bool_], dt: float, left_out: Counter[str]
-) -> Iterator[NDArray[np.intp]]:
+) -> Iterator[NDArray[np.intp] | slice]:
     """The rows of each run that has no new episode, no gap in time, no jump and no missing value within it."""
     time, (timed, steps) = table.time, require_forward(table)
     repeats = timed[:-1][steps == 0]
@@ -74,12 +73,16 @@ def stretches(
     left_out["with a missing value"] += int((~complete).sum())
     left_out["where a reading jumps"] += int((complete & jumps).sum())
     complete &= ~jumps
+    # A fast log may stall for half a control period, since the filter spans a whole one.
+    longest = max(GAP * period, dt / 2)
+    if complete.all() and len(steps) and ((steps > 0) & (steps <= longest)).all():
+        yield slice(None)  # which spares a long log its copies
+        return
     is_kept = complete.copy()
     is_kept[repeats] = False
     rows = np.flatnonzero(is_kept)
     left_out["with a repeated time"] += int(complete.sum()) - len(rows)
-    # A fast log may stall for half a control period, since the filter spans a whole one.
-    gaps = np.diff(time[rows]) > max(GAP * period, dt / 2)
+    gaps = np.diff(time[rows]) > longest
     breaks = gaps | (np.diff((table.starts | ~complete).cumsum()[rows]) > 0)
     for piece in np.split(rows, np.flatnonzero(breaks) + 1):
         if len(piece) > 1:
@@ -89,5 +92,4 @@ def stretches(
 
 
 def _usual(steps: Array) -> float:
-    rises = steps[steps > 0]
-    return float(np.median(rises[:: len(rises) // _MOST_STEPS_SORTED | 1]))
+    return float(np.median(thinned(steps[steps > 0])))

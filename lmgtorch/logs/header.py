@@ -18,6 +18,7 @@ from lmgtorch.logs.columns import Places, Wanted
 SPACES = " "
 SEPARATORS = ("\t", ";", "|", ",", SPACES)
 _WORD = re.compile(r'"[^"]*"|\S+(?:\s+[(\[][^)\]]*[)\]](?!\S))?')  # a unit stays with its name
+_GAP = re.compile(r"\d +[-\d]")
 _ROWS_LOOKED_AT = 30
 
 Lines = Sequence[tuple[int, str]]
@@ -130,10 +131,8 @@ def _by_position(source: str, lines: Lines, wanted: Wanted, separators: Sequence
             header = Header(0, "", names, separator, wanted.locate([[name] for name in names], ""), width)
             is_row = [len(cells := split(line, separator)) == width and _is_row(cells, header) for _, line in lines]
             # Split at its decimal commas, a row with spaces would give cells such as `0 128`.
-            has_gaps = any(
-                re.search(r"\d +[-\d]", cell) and ":" not in cell
-                for cell in split(shown[len(shown) // 2][1], separator)
-            )
+            cells_shown = [cell for _, line in shown for cell in split(line, separator) if ":" not in cell]
+            has_gaps = separator == "," and 2 * sum(map(bool, map(_GAP.search, cells_shown))) > len(shown)
             if not has_gaps and 2 * sum(is_row[-_ROWS_LOOKED_AT:]) > len(shown):
                 first = is_row.index(True)
                 above = (

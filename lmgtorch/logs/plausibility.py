@@ -7,8 +7,8 @@ import torch
 from numpy.typing import NDArray
 
 from lmgtorch.errors import InputError
-from lmgtorch.logs.table import Array
-from lmgtorch.space import Range, Space
+from lmgtorch.logs.table import Array, thinned
+from lmgtorch.space import Angle, Range, Space
 
 _MOST_LEAPS = 0.05
 # In times the 95th percentile of a reading's steps, and in widths of its range.
@@ -19,18 +19,25 @@ _UNITS_ADVICE = "check its unit (such as degrees for radians) and set its scale 
 
 def find_jumps(space: Space, readings: Array) -> NDArray[np.bool_]:
     """The rows at which a reading moves far further than it otherwise does: a glitch, a reset, a counter's overflow."""
-    steps = space.wrap(torch.from_numpy(readings).diff(dim=0)).abs().numpy()
     jumps = np.zeros(len(readings), dtype=np.bool_)
-    for axis, column in zip(space.axes, steps.T, strict=True):
-        if len(moves := column[np.isfinite(column) & (column > 0)]):
-            jumps[1:] |= column > max(_JUMP * np.quantile(moves, 0.95), _SMALLEST_JUMP * (axis.high - axis.low))
+    for axis, column in zip(space.axes, readings.T, strict=True):
+        steps, least = np.abs(np.diff(column)), _SMALLEST_JUMP * (axis.high - axis.low)
+        if not (steps > least).any():
+            continue
+        steps = _short_way(steps) if isinstance(axis, Angle) else steps
+        if len(moves := steps[np.isfinite(steps) & (steps > 0)]):
+            jumps[1:] |= steps > max(_JUMP * np.quantile(thinned(moves), 0.95), least)
     return jumps
+
+
+def _short_way(turns: Array) -> Array:
+    return np.abs(turns - math.tau * np.rint(turns / math.tau))
 
 
 def require_radians(source: str, name: str, pieces: list[Array]) -> None:
     """An angle has no range to leave, so without a unit in its heading, a wrong one shows only in how it moves."""
     steps = np.concatenate([[0], *(np.diff(piece) for piece in pieces)])
-    if (leaps := np.mean(np.abs((steps + math.pi) % math.tau - math.pi) > math.pi / 2)) > _MOST_LEAPS:
+    if (leaps := np.mean(_short_way(thinned(steps)) > math.pi / 2)) > _MOST_LEAPS:
         raise InputError(
             f"{source}: the angle in column {name!r} leaps by over a quarter turn in {leaps:.0%} of the rows; "
             f"{_UNITS_ADVICE}"

@@ -107,7 +107,7 @@ def _resampled(table: Table, layout: Layout, left_out: Counter[str]) -> Iterator
     for index in angles:
         require_radians(table.source, layout.signals[index].name, [table.signals[index][rows] for rows in pieces])
     for rows in pieces:
-        readings, actions = np.hsplit(signals.take(rows, axis=0), [measured])
+        readings, actions = np.hsplit(signals[rows], [measured])
         for index in angles:
             if (abs(np.diff(readings[:, index])) >= np.pi).any():
                 readings[:, index] = np.unwrap(readings[:, index])
@@ -115,4 +115,4 @@ def _resampled(table: Table, layout: Layout, left_out: Counter[str]) -> Iterator
         if len(samples.readings) >= Log.shortest_stretch(system):
             yield samples
         else:
-            left_out["in stretches too short to use"] += len(rows)
+            left_out["in stretches too short to use"] += len(readings)

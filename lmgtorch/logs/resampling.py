@@ -27,9 +27,10 @@ class Samples(NamedTuple):
 def resample(time: Array, readings: Array, actions: Array, dt: float, delay: float) -> Samples:
     """`time` rises, and angles are unwrapped."""
     time, shift = time - time[0], round(delay / dt)
-    if np.abs(np.append(time / dt - np.arange(len(time)), delay / dt - shift)).max() < _ON_GRID:
-        kept = np.arange(max(shift, 0), len(time) + min(shift, 0))
-        return Samples(readings[kept], readings[kept], actions[kept - shift])
+    if abs(delay / dt - shift) < _ON_GRID and np.abs(time / dt - np.arange(len(time))).max() < _ON_GRID:
+        count = max(len(time) - abs(shift), 0)
+        kept = readings[max(shift, 0) :][:count]
+        return Samples(kept, kept, actions[max(-shift, 0) :][:count])
     # An action's window reaches from half a period before its row to half a period after the next.
     first, last = dt / 2 + max(delay, 0), time[-1] - 1.5 * dt + min(delay, 0)
     grid = dt * np.arange(np.ceil(first / dt), np.floor(last / dt + 1e-9) + 1)

@@ -15,18 +15,19 @@ from lmgtorch.logs.columns import listed
 from lmgtorch.logs.header import SPACES, Header, fits, split, width_of
 from lmgtorch.logs.table import Sheet
 
-_MOST_UNIT_ROWS, _ROWS_COMPARED = 2, 200
+_MOST_UNIT_ROWS, _CHARACTERS_COMPARED = 2, 10_000
 _RESTART = "\x1e"
 _STARTS_WITH_A_NUMBER = re.compile(r"[\s\"]*[-+−]?[.,]?\d")
 _STATUS, _RAGGED = "as status lines", "as cut or garbled lines"
 
 
-def read_rows(text: str, header: Header, source: str) -> Sheet:
-    return _Rows(header, source).read(text)
+def read_rows(text: str, header: Header, source: str, decimal: str | None) -> Sheet:
+    return _Rows(header, source, decimal).read(text)
 
 
 class _Rows:
-    def __init__(self, header: Header, source: str) -> None:
+    def __init__(self, header: Header, source: str, decimal: str | None) -> None:
+        self._decimal = decimal
         self._header, self._source, self._places = header, source, header.places
         self._separator = "\t" if header.separator == SPACES else header.separator
         self._units: dict[int, str] = {}
@@ -38,11 +39,11 @@ class _Rows:
         header, start = self._header, 0
         for _ in range(header.line):
             start = text.find("\n", start) + 1 or len(text)
-        columns, lines = self._parsed(self._cleaned(text[start:]))
-        columns, lines = self._without_text_rows(columns, lines)
-        if not text.endswith("\n") and self._is_cut(columns):
-            self._skipped[_RAGGED].append(int(lines[-1]))
-            columns, lines = {place: cells[:-1] for place, cells in columns.items()}, lines[:-1]
+        body = self._cleaned(text[start:])
+        if self._is_cut(body):
+            self._skipped[_RAGGED].append(header.line + body.count("\n") + 1)
+            body = body[: body.rindex("\n") + 1]
+        columns, lines = self._all_numbers(body) or self._without_text_rows(*self._parsed(body))
         names = [[name] for name in header.names]
         if (ragged := self._skipped[_RAGGED]) and len(ragged) >= len(lines):
             raise InputError(
@@ -57,7 +58,8 @@ class _Rows:
     def _cleaned(self, body: str) -> str:
         """With as many lines, but with comments blanked, repeats of the header marked, and plain separators."""
         header = self._header
-        if header.text and header.text in body:  # files that were joined
+        # The header repeats in files that were joined. Single characters are the quickest to look for.
+        if header.text and max(header.text) in body and header.text in body:
             body = re.sub(rf"(?m)^{re.escape(header.text)}$", _RESTART, body)
         if "#" in body or "%" in body or "/" in body:
             body = re.sub(r"\n[ \t]*(?:#|%|//).*", self._uncommented, "\n" + body)[1:]
@@ -66,7 +68,7 @@ class _Rows:
                 compute.split_pattern(pa.array([body], pa.large_string()), "\n").flatten(), " \t"
             )
             body = "\n".join(compute.replace_substring_regex(lines, "[ \t]+", "\t").to_pylist())
-        return re.sub(rf'{re.escape(self._separator)} +"', f'{self._separator}"', body) if ' "' in body else body
+        return re.sub(rf'{re.escape(self._separator)} +"', f'{self._separator}"', body) if '"' in body else body
 
     def _uncommented(self, found: re.Match[str]) -> str:
         cells = split(found[0][1:], self._header.separator)
@@ -76,6 +78,24 @@ class _Rows:
             return "\n"
         is_commented_out = cells[0].lstrip(" #%/") != cells[0].lstrip("#%/")  # "# 1,2" is, and "#2,1" is a row
         return "\n" + self._header.separator.join(["nan"] * len(cells)) if is_commented_out else found[0]
+
+    def _all_numbers(self, body: str) -> tuple[dict[int, Any], NDArray[np.int64]] | None:
+        """The quick way, if every line is a row and every wanted cell a plain number."""
+        places, names = self._places, [*map(str, range(self._header.width))]
+        if self._decimal == "," or '"' in body or self._header.width != len(self._header.names):
+            return None
+        types = {names[place]: pa.string() if place == places.label else pa.float64() for place in places.all}
+        try:
+            table = csv.read_csv(
+                pa.py_buffer(body.encode(errors="replace")),
+                csv.ReadOptions(column_names=names),
+                csv.ParseOptions(delimiter=self._separator, ignore_empty_lines=False),
+                csv.ConvertOptions(include_columns=[*types], column_types=types, null_values=[]),
+            )
+        except pa.ArrowInvalid:
+            return None
+        columns = {place: table[str(place)].to_numpy() for place in places.all}
+        return columns, np.arange(self._header.line + 1, self._header.line + 1 + len(table))
 
     def _parsed(self, body: str) -> tuple[dict[int, Any], NDArray[np.int64]]:
         """The wanted cells of each line that fits the header, and the numbers of those lines."""
@@ -163,9 +183,9 @@ class _Rows:
     ) -> tuple[dict[int, Any], NDArray[np.int64]]:
         """Rows of units, status lines that happen to have enough cells, and empty rows."""
         numeric, first = self._places.numeric, columns[self._places.numeric[0]]
-        initials = np.asarray(compute.match_substring_regex(first, r"^[-+ ]*\d")) if not _is_plain(first) else None
+        initials = np.asarray(compute.match_substring_regex(first, r"^[-+ ]*\d"))
         top = [np.arange(_MOST_UNIT_ROWS) + row for row in np.searchsorted(lines, [0, *self._restarts])]
-        suspects = np.concatenate([*top, [] if initials is None else np.flatnonzero(~initials)]).astype(int)
+        suspects = np.concatenate([*top, np.flatnonzero(~initials.astype(bool))]).astype(int)
         suspects, dropped = np.unique(suspects[suspects < len(lines)]), list[int]()
         for place in numeric[1:]:  # a sparse table has many empty cells, but a number in nearly every row
             has_number = np.asarray(
@@ -187,16 +207,12 @@ class _Rows:
         kept = np.delete(np.arange(len(lines)), dropped)
         return {place: cells.take(kept) for place, cells in columns.items()}, lines[kept]
 
-    def _is_cut(self, columns: dict[int, Any]) -> bool:
-        """Whether the last number has fewer decimals than all those above it, which have the same number of them."""
-        if (last := self._header.width - 1) not in self._places.numeric:
+    def _is_cut(self, body: str) -> bool:
+        """Whether the last line stops within a number: it has fewer decimals than those above it all have."""
+        if body.endswith("\n") or self._header.width - 1 not in self._places.numeric:
             return False
-        *above, final = [""] + [cell.strip() for cell in columns[last][-_ROWS_COMPARED:].to_pylist() if cell.strip()]
-        *decimals, own = (len(re.split("[.,]", cell + ".")[1]) for cell in (*above[1:], final))
-        return len(decimals) > 1 and len(set(decimals)) == 1 and own < decimals[0]
-
-
-def _is_plain(cells: Any) -> bool:
-    """Whether each is sure to begin as a number does, which takes a tenth of the time of looking at each."""
-    ends = compute.min_max(cells)
-    return bool(len(cells)) and ends["min"].as_py() >= "+" and ends["max"].as_py() < ":"
+        rows = (line.split(self._separator) for line in body[-_CHARACTERS_COMPARED:].split("\n"))
+        cells = [row[-1].strip() if len(row) == self._header.width else "" for row in rows]
+        above = [cell for cell in cells[:-1] if is_number(cell)]
+        *decimals, own = (len(re.split("[.,]", cell + ".")[1]) for cell in (*above, cells[-1]))
+        return bool(cells[-1]) and len(decimals) > 1 and len(set(decimals)) == 1 and own < decimals[0]

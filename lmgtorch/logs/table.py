@@ -48,6 +48,11 @@ class Table(NamedTuple):
     where: Callable[[int], str]
 
 
+def thinned(values: Array) -> Array:
+    """Enough of them for a quantile or a share."""
+    return values[:: len(values) // 50_000 | 1]
+
+
 def require_size(size: int, what: object) -> None:
     if size > MOST_BYTES:
         raise InputError(

@@ -60,7 +60,7 @@ def _common_length(sheet: Sheet, places: list[int]) -> int:
 
 
 def _guessed_clocks(sheet: Sheet, cells: Cells, rows: int) -> dict[str, Array]:
-    clocks = {}
+    clocks: dict[str, Array] = {}
     for place in sheet.places.guesses:
         with suppress(InputError):
             values = cells.numbers(place) if (stamps := cells.timestamps(place)) is None else stamps

@@ -22,7 +22,7 @@ from lmgtorch.logs.header import SEPARATORS, Header, Lines, find_header, split
 from lmgtorch.logs.rows import read_rows
 from lmgtorch.logs.table import Sheet, require_size
 
-_MOST_LINES_ABOVE_NUMBERS, _LINES_LOOKED_AT, _TOP_CHARACTERS = 1000, 50, 2**22
+_MOST_LINES_ABOVE_NUMBERS, _LINES_LOOKED_AT, _TOP_CHARACTERS = 1000, 50, 2**20
 _MEMORY_PER_BYTE = 12
 # If the names are ASCII, the other characters do not matter, and a code of two bytes must not swallow a separator.
 _FOR_ASCII_NAMES = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "latin_1"]
@@ -60,7 +60,7 @@ def sheet_of_text(text: str, wanted: Wanted, source: str, separators: Sequence[s
         top = _top(text)
     try:
         header = find_header(source, top, wanted, separators)
-        sheet = read_rows(text, header, source)
+        sheet = read_rows(text, header, source, wanted.layout.decimal)
     except (csv.Error, pa.ArrowInvalid) as error:
         raise FileError(f"{source} is not a table in text: {error}") from error
     if not len(sheet.lines if sheet.lines is not None else ()):
@@ -100,5 +100,5 @@ def _take_labview_header(sheet: Sheet, header: Header, top: Lines) -> None:
         **sheet.units,
     }
     periods = [each for each in above.get("Delta_X", [])[1:2] if re.fullmatch(r"\d+[.,]?\d*([eE][-+]?\d+)?", each)]
-    if periods and 0 in sheet.columns and not "".join(sheet.columns[0][:_LINES_LOOKED_AT].to_pylist()).strip():
+    if periods and 0 in sheet.columns and not any(str(cell).strip() for cell in sheet.columns[0][:_LINES_LOOKED_AT]):
         sheet.columns = {**sheet.columns, 0: float(periods[0].replace(",", ".")) * np.arange(len(sheet.columns[0]))}

@@ -86,7 +86,7 @@ def _merged(parts: list[Table], layout: Layout) -> Table:
                 [_between(rows, time, unwrap(own), _period(part)) for rows, time, own in episodes]
             )
         else:
-            signals[number] = np.concatenate([_held(*each, _period(base)) for each in episodes])
+            signals[number] = np.concatenate([_held(rows, time, own, _period(base)) for rows, time, own in episodes])
         if np.isnan(signals[number]).all():
             raise InputError(
                 f"{part.source} has {layout.axes[number]} from {part.time[0]:.12g} s to {part.time[-1]:.12g} s, "

@@ -65,7 +65,7 @@ class OutputFolder:
         """Record the reason. A replacement that has no controller or checkpoint to lose is dropped instead."""
         with self._lock:
             if self.replaces and not any(any(self.work.rglob(name)) for name in (CONTROLLER, CHECKPOINTS)):
-                shutil.rmtree(self.work)
+                _discard(self.work)
             else:
                 self._write_record(status="failed", error=reason)
 
@@ -103,14 +103,18 @@ class OutputFolder:
             what = next((f"a {name.removesuffix('.json')}" for name in RECORDS if path / name in held), held[0].name)
             raise FileError(f"{path} already holds {what}; choose another folder, or pass overwrite=true to replace it")
         self.work = path / STAGING if has_results and not self._goes_on_in(path) else path
+        # Only the same command has a use for an unfinished replacement's checkpoints or jobs.
+        if (path / STAGING).exists() and not (self.replaces and self._is_same_command(self.work)):
+            _discard(path / STAGING)
         self.work.mkdir(exist_ok=True)
         stale = [] if self._goes_on_in(self.work) else outputs(self.work)
-        # The record is written over and never removed, so that the other files are always known to be ours.
+        # Records go last, and ours is written over, so that the other files are always known to be ours.
+        _remove([file for file in stale if file.name not in RECORDS], self.work)
         _remove(
-            [file for file in stale if file != self.work / self._record_name and file.name not in RECORDS], self.work
+            _deepest_first({file for file in stale if file.name in RECORDS} - {self.work / self._record_name}),
+            self.work,
         )
         self._write_record()
-        _remove([file for file in stale if file != self.work / self._record_name and file.name in RECORDS], self.work)
         _remove([*path.glob(PARTIALS)], path)
 
     def _is_same_command(self, folder: Path) -> bool:
@@ -132,20 +136,29 @@ def _move_in(path: Path) -> None:
     if not is_finished(staged := path / STAGING):
         return
     new = {path / file.relative_to(staged): file for file in outputs(staged)}
-    records = sorted((target for target in new if target.name in RECORDS), key=lambda file: -len(file.parts))
+    records = _deepest_first({target for target in new if target.name in RECORDS})
     old = {file for folder in {target.parent for target in new} for file in outputs(folder)}
+    old |= {partial for folder in {file.parent for file in old} for partial in folder.glob(PARTIALS)}
     # While the files are mixed, no record says that they are finished.
-    for record in sorted({*records, *(file for file in old if file.name in RECORDS)}):
+    for record in reversed(_deepest_first({*records, *(file for file in old if file.name in RECORDS)})):
         if record.exists():
             write_json(record, {"format_version": FORMAT_VERSION, **record_in(record.parent), "status": "running"})
     # Records and metrics go last, since they say which of the other files are ours.
-    _remove(
-        sorted(old - {*new}, key=lambda file: (file.name in RECORDS, file.suffix == ".json", -len(file.parts))), path
-    )
+    _remove(sorted(_deepest_first(old - {*new}), key=lambda file: (file.name in RECORDS, file.suffix == ".json")), path)
     for target in (*(each for each in new if each not in records), *records):
         target.parent.mkdir(parents=True, exist_ok=True)
         write_atomically(target, new[target].read_bytes())
-    new[records[-1]].unlink()
+    _discard(staged)
+
+
+def _deepest_first(files: set[Path]) -> list[Path]:
+    return sorted(files, key=lambda file: (-len(file.parts), file))
+
+
+def _discard(staged: Path) -> None:
+    """Its record goes first, so that what a kill leaves of it is never used."""
+    for name in RECORDS:
+        (staged / name).unlink(missing_ok=True)
     shutil.rmtree(staged)
 
 

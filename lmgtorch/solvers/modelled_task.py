@@ -104,5 +104,5 @@ def _require_repeatable(name: str, function: Callable[[Tensor], Tensor], given: 
     if ((first - second).abs() > 2 * torch.finfo(torch.float32).eps * first.abs().amax(0)).any():
         raise InputError(
             f"the {name} gives different results for the same input, so no solve on it can converge. If it samples "
-            "noise, return the mean or a distribution; if it remembers earlier calls, make that memory part of the state"
+            "noise, return its mean or distribution; if it remembers earlier calls, make that memory part of the state"
         )

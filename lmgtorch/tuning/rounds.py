@@ -77,6 +77,9 @@ class Subject(Protocol):
 
     def pose(self, parts: Sequence[Transitions], held_out: Tensor, *, is_last: bool) -> Posed: ...
 
+    def take_note(self, fitted: Fitted, data: Transitions) -> None:
+        """Called between each fit and its solve."""
+
 
 @dataclass
 class _Fixed:
@@ -88,6 +91,9 @@ class _Fixed:
         data, space = Transitions.join(parts), self.task.state
         starts = uncertainty.more_like(space, space.confine(data.state[data.first_rows]))
         return Posed(self.task, self.model, data, starts)
+
+    def take_note(self, fitted: Fitted, data: Transitions) -> None:
+        pass
 
 
 @dataclass
@@ -189,6 +195,7 @@ def run_rounds(
             network = network if is_alike else None
         report = None if callback is None else partial(callback, number)
         fitted = fit(model, task, data, descent=descent, seed=seed, callback=report, held_out=held_out, earlier=earlier)
+        subject.take_note(fitted, data)
         earlier, last_task, identified = fitted.model, task, None
         if (
             memory

@@ -123,7 +123,7 @@ class Training:
     def _saturation(self, features: Tensor) -> Tensor:
         """A penalty that keeps the outputs out of the flat ends of a tanh or a softmax, where they would stick."""
         of_continuous, exponents = self._policy.network.forward(features).split(self._policy.layout.output_sizes, -1)
-        excess = (of_continuous.abs() - _FLAT_FROM) * self._problem.task.bounded
+        excess: Tensor = (of_continuous.abs() - _FLAT_FROM) * self._problem.task.bounded
         if self._policy.layout.choices:
             excess = torch.cat([excess, exponents.amax(-1, keepdim=True) - exponents - _UNLIKELY_FROM], dim=-1)
         return _SATURATION_WEIGHT * excess.clamp(min=0).square().sum(-1).mean()
