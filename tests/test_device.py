@@ -146,3 +146,14 @@ def test_alpha_is_chosen_on_the_gpu_as_on_the_cpu():
         lmg.choose_alpha(WEAK_PENDULUM, weak_pendulum_model, device=each, **options) for each in ("cpu", "cuda")
     )
     assert gpu.alpha == cpu.alpha
+
+
+@needs_gpu
+@pytest.mark.parametrize("kind", [lmg.dynamics.MLP, lmg.dynamics.Ensemble])
+def test_rounds_of_learning_fit_and_solve_on_the_device(kind):
+    plant = lmg.plants.StandIn(WEAK_PENDULUM, weak_pendulum_model, WEAK_PENDULUM.state.scatter(20) / 2)
+    torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.memory_allocated()
+    learned = lmg.learn(WEAK_PENDULUM, plant, kind(WEAK_PENDULUM, steps=200), 400, rounds=2, device="cuda")
+    assert torch.cuda.max_memory_allocated() > before
+    assert (learned.random_rounds, learned.held_out_error["theta"] < 0.01) == (1, True)

@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import shutil
 from contextlib import suppress
 
 import pytest
@@ -219,3 +220,14 @@ def test_the_limit_on_memory_reaches_the_data_and_the_fit(tmp_path, monkeypatch)
     assert_refused(
         train(tmp_path, *limit, "data.steps=500", "data.rounds=2", "model=linear"), "a fit to 500 steps needs"
     )
+
+
+def test_a_job_that_was_killed_while_moving_in_is_completed_and_kept(tmp_path):
+    arguments = "-m", *GRID, "alpha=0.1,0.2"
+    assert_succeeded(train(tmp_path, *arguments))
+    shutil.copytree(tmp_path / "0", tmp_path / "copy")
+    (tmp_path / "copy").rename(tmp_path / "0/.replacement")
+    for record in (tmp_path / "sweep.json", tmp_path / "0/run.json"):
+        record.write_text(record.read_text().replace('"finished"', '"running"'))
+    assert "All 2 jobs finished" in train(tmp_path, *arguments).out
+    assert read_json(tmp_path / "0/run.json")["status"] == "finished"

@@ -67,6 +67,13 @@ TEXTS = {
     "a unit of one": lines(HEADER, "s,1,rad", *ROWS),
     "names in a comment": lines("# t u th are logged", *CLEAN.splitlines()),
     "inch marks": lines('"t","u","th","note"', '# see,"this', *(f'{row},5" disk' for row in ROWS)),
+    "colours": lines(*(f"\x1b[32m{row}\x1b[0m" for row in [HEADER, *ROWS])),
+    "a note with a setting": lines(HEADER + ",note", *(f"{row},kp=2.5" for row in ROWS)),
+    "descriptions above the units": lines(HEADER, "Time,Voltage,Angle", "s,V,rad", *ROWS),
+    "a status line first": lines("t u th", "Motor is ready", *(row.replace(",", " ") for row in ROWS)),
+    "labels on lines of their own": lines(
+        *(f"{name} = {cell}" for row in ROWS for name, cell in zip(COLUMNS, row.split(","), strict=True))
+    ),
     "minus signs": CLEAN.replace("-", "−"),
 }
 
@@ -142,6 +149,9 @@ BAD_TEXTS = {
     r"line 1: 2 columns could be 'u'": lines("t,u,th,u", *(f"{row},1" for row in ROWS)),
     r"line 11: the row has 2 cells, but the header has 3: 't', 'u', 'th'": lines(HEADER, *ROWS[:9], *["1,2"] * 50),
     r"line 3: the row has 4 cells": lines(HEADER, "", *(f"{row},1" for row in ROWS)),
+    r"line 11: this header differs": lines(HEADER, *ROWS[:9], "t,th,u", *ROWS[9:]),
+    r"line 13: the units change": lines(HEADER, "s,V,rad", *ROWS[:9], HEADER, "s,V,deg", *ROWS[9:]),
+    r"2 columns could be 'th'": lines(*["t:0, u:1, target th:2, actual th:3"] * 9),
     r"line 1: there is no header, but 3 columns": lines(*ROWS),
     r"line 11: column 'u' holds 'high'": lines(HEADER, *ROWS[:9], "0.225,high,0", *ROWS[10:]),
     r"line 2: column 'u' holds '1_0'": lines(HEADER, "0,1_0,0", *ROWS[1:]),
@@ -273,7 +283,9 @@ def test_a_path_that_names_no_log(tmp_path):
 
 
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-8", "utf-16", "cp1251"])
-@pytest.mark.parametrize(("heading", "turn"), [("th [°]", 360), ("th (DEG)", 360), ("th_deg", 360), ("th [rev]", 1)])
+@pytest.mark.parametrize(
+    ("heading", "turn"), [("th [°]", 360), ("th (DEG)", 360), ("th_deg_raw", 360), ("th/°", 360), ("th [rev]", 1)]
+)
 def test_a_unit_is_used(tmp_path, heading, turn, encoding):
     text = pandas.DataFrame(
         {"t [ms]": 1000 * COLUMNS["t"], "u [V]": COLUMNS["u"], heading: COLUMNS["th"] * turn / math.tau}
@@ -281,6 +293,7 @@ def test_a_unit_is_used(tmp_path, heading, turn, encoding):
     (tmp_path / "log.csv").write_bytes(text.encode(encoding))
     name = heading.split()[0]
     assert_as_clean(read(tmp_path / "log.csv", time="t", columns={"th": name}))
+    assert_as_clean(read(tmp_path / "log.csv", time=1, columns={"u": 2, "th": 3}))
     with pytest.raises(lmg.InputError, match="needs a scale of"):
         read(tmp_path / "log.csv", time="t", columns={"th": {"column": name, "scale": -1}})
 
@@ -316,3 +329,10 @@ def test_a_number_that_was_cut_short_is_left_out_and_a_whole_one_is_kept(tmp_pat
     (tmp_path / "whole.csv").write_text(text[:-1])
     (tmp_path / "cut.csv").write_text(text[:-5])
     assert [len(read(tmp_path / name)) for name in ("whole.csv", "cut.csv")] == [57, 56]
+
+
+@pytest.mark.parametrize("lost", [",", "ERR,ERR", "nan,0.1"])
+def test_no_transition_spans_rows_that_lack_their_values(tmp_path, lost):
+    rows = [f"{index},{lost if 15 <= index < 45 else row.partition(',')[2]}" for index, row in enumerate(ROWS)]
+    (tmp_path / "log.csv").write_text(lines("n,u,th", *rows))
+    assert len(read(tmp_path / "log.csv", period=DT)) == 2 * (15 - 3)

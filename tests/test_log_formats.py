@@ -234,3 +234,11 @@ def test_a_matlab_object_does_not_hide_the_other_variables(tmp_path):
         for name in (b"note", b"results"):
             file.write(array(17, element(1, name), element(1, b"MCOS"), element(1, b"string"), handle))
     assert_holds(lmg.read_log(MOTOR, path, time="t"), table())
+
+
+def test_a_stray_cell_far_down_a_sheet_is_refused_before_it_fills_the_memory(tmp_path):
+    with pandas.ExcelWriter(tmp_path / "log.xlsx") as book:
+        table().to_excel(book)
+        book.sheets["Sheet1"]["CU1000000"] = 1
+    with pytest.raises(lmg.InputError, match="1,000,000 rows by 99 columns"):
+        lmg.read_log(MOTOR, tmp_path / "log.xlsx", time="t")

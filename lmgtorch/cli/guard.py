@@ -11,7 +11,7 @@ from omegaconf import DictConfig, flag_override
 from lmgtorch import checks
 from lmgtorch.cli.job import FAILURE_PREFIX
 from lmgtorch.cli.messages import AT_EXIT, print_error
-from lmgtorch.errors import LmgError
+from lmgtorch.errors import FileError, LmgError
 from lmgtorch.runs.files import members
 from lmgtorch.runs.folder import OutputFolder
 
@@ -36,7 +36,8 @@ class FolderGuard(Callback):
     def on_multirun_start(self, config: DictConfig, **kwargs: Any) -> None:
         try:
             path = Path(str(config.hydra.sweep.dir)).absolute()
-            record = {"overrides": [*map(str, config.hydra.overrides.task)]}
+            layout = [each for each in config.hydra.overrides.hydra if "hydra.sweep.subdir" in each]
+            record = {"overrides": [*map(str, config.hydra.overrides.task), *layout]}
             self.folder = OutputFolder(
                 path, "sweep", record, overwrite=checks.flag("overwrite", config.overwrite), trains=self.trains
             )
@@ -55,13 +56,23 @@ class FolderGuard(Callback):
             )
 
     def on_multirun_end(self, config: DictConfig, **kwargs: Any) -> None:
+        try:
+            self._end_sweep()
+        except (LmgError, OSError) as error:
+            print_error(error)
+            sys.exit(1)
+
+    def _end_sweep(self) -> None:
         marks = list(self.folder.work.glob(f"{FAILURE_PREFIX}*"))
         failed = sorted(int(mark.name.removeprefix(FAILURE_PREFIX)) for mark in marks)
         for mark in marks:
             mark.unlink()
         records = members(self.folder.work).values()
         self.folder.record["jobs"] = [record["in_sweep"] for record in records]
-        finished = sum(record.get("status") == "finished" for record in records)
+        finished = sum(record.get("status") == "finished" and not record.get("failures") for record in records)
+        if not failed and finished < len(records):
+            self.folder.release()
+            raise FileError(f"some jobs in {self.folder.work} did not finish; give the same command again")
         if not failed:
             self.folder.finish()
             print(f"\nAll {finished} jobs finished. Files: {self.folder.path}")

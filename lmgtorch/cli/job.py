@@ -24,8 +24,9 @@ from lmgtorch.errors import InputError, LmgError
 from lmgtorch.pipeline.kinds import applicable
 from lmgtorch.pipeline.results import Ending
 from lmgtorch.report.progress import Progress
-from lmgtorch.runs.files import REPORT, STAGING, current, record_in
+from lmgtorch.runs.files import METRICS, REPORT, STAGING, record_in
 from lmgtorch.runs.folder import Kind, OutputFolder
+from lmgtorch.storage import read_json
 
 # A job may run in another process, and may have no folder of its own, so it marks a failure in the sweep's.
 FAILURE_PREFIX = ".failed-job-"
@@ -46,7 +47,11 @@ def run_job(config: DictConfig, kind: Kind, work: Work) -> None:
     if in_sweep:
         record["in_sweep"] = Path(os.path.relpath(path, sweep)).as_posix()
     overridden = [override.lstrip("+").partition("=")[0] for override in overrides]
-    if in_sweep and _is_done(path, record, lambda: applicable(_plain_settings(config), overridden, in_sweep=True)):
+    if (
+        in_sweep
+        and kind == "run"
+        and _is_done(path, record, lambda: applicable(_plain_settings(config), overridden, in_sweep=True))
+    ):
         print(f"This job has finished already: {path}", flush=True)
         return
     try:
@@ -60,7 +65,7 @@ def run_job(config: DictConfig, kind: Kind, work: Work) -> None:
             sys.path[:0] = code_folders
             folder.record.update(config=settings, code_folders=code_folders, seconds=progress.seconds)
             summary, failures, task = work(settings, destination, progress)
-            folder.record.update({} if task is None else {"inferred_task": task})
+            folder.record |= {key: each for key, each in (("inferred_task", task), ("failures", failures)) if each}
     except (LmgError, OSError) as error:
         _fail(error, sweep if in_sweep else None)
         return
@@ -80,14 +85,20 @@ def run_job(config: DictConfig, kind: Kind, work: Work) -> None:
 
 
 def _is_done(path: Path, record: Settings, settings: Callable[[], Settings]) -> bool:
-    """Whether an earlier start of the sweep finished this job, with the same files of settings."""
-    found = record_in(current(path))
-    with suppress(LmgError):  # the job itself reports that
+    """Whether an earlier start of the sweep finished this job, with the same settings and logs."""
+    found = record_in(path)
+    with suppress(LmgError, OSError):  # the job itself reports that
         expected = {key: record[key] for key in ("in_sweep", "overrides")} | {
             "status": "finished",
+            "failures": None,
             "config": settings(),
         }
-        return all(found.get(key) == value for key, value in expected.items())
+        logs, finished_at = (
+            read_json(path / METRICS).get("log", {}).get("files", []),
+            (path / "run.json").stat().st_mtime,
+        )
+        is_same = all(found.get(key) == value for key, value in expected.items())
+        return is_same and all(Path(log).stat().st_mtime <= finished_at for log in logs)
     return False
 
 

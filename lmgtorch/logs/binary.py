@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 import warnings
 import zipfile
 import zlib
@@ -22,6 +23,7 @@ from lmgtorch.logs.table import Sheet, require_size
 from lmgtorch.logs.text import sheet_of_text
 from lmgtorch.logs.variables import sheet_of
 
+_BYTES_PER_CELL = 32
 _DAMAGE = (ValueError, TypeError, EOFError, OSError, LookupError, MemoryError, zipfile.BadZipFile, zlib.error)
 
 
@@ -51,11 +53,18 @@ def read_parquet(path: Path, wanted: Wanted) -> Sheet:
         fields, about = file.schema_arrow, file.metadata
         # pandas stores an index that has no name under a name of its own.
         names = [["index" if name == "__index_level_0__" else name] for name in fields.names]
-        places = wanted.locate(names, wanted.source)
+        # It stores an evenly spaced one as its ends alone.
+        ranges = [each for each in (fields.pandas_metadata or {}).get("index_columns", ()) if isinstance(each, dict)]
+        places = wanted.locate(names := names + [[str(each["name"] or "index")] for each in ranges], wanted.source)
         stored = sum(about.row_group(group).total_byte_size for group in range(about.num_row_groups))
         require_size(max(stored, 8 * about.num_rows * len(places.all)), path)
-        table = file.read([fields.names[place] for place in places.all])
-        columns = {place: _from_arrow(table[fields.names[place]]) for place in places.all}
+        table = file.read([fields.names[place] for place in places.all if place < len(fields)])
+        columns = {
+            place: _from_arrow(table[fields.names[place]])
+            if place < len(fields)
+            else ranges[0]["start"] + ranges[0]["step"] * np.arange(about.num_rows)
+            for place in places.all
+        }
     return Sheet(wanted.source, names, places, columns)
 
 
@@ -85,6 +94,7 @@ def read_workbook(path: Path, wanted: Wanted) -> Sheet:
         if zipfile.is_zipfile(path):
             with zipfile.ZipFile(path) as archive:
                 _require_unpacked_size(archive, path)
+                _require_small_grids(archive, path)
         with python_calamine.CalamineWorkbook.from_path(path) as book, warnings.catch_warnings(action="ignore"):
             if (asked := wanted.layout.sheet) is not None and asked not in book.sheet_names:
                 raise InputError(f"{path} has no sheet {asked!r}; found {', '.join(map(repr, book.sheet_names))}")
@@ -122,6 +132,17 @@ def _from_arrow(column: Any) -> Any:
 
 def _require_unpacked_size(archive: zipfile.ZipFile, path: Path) -> None:
     require_size(sum(member.file_size for member in archive.infolist()), path)
+
+
+def _require_small_grids(archive: zipfile.ZipFile, path: Path) -> None:
+    """The reader makes a cell for every place up to the furthest value, and ends the process if it has no room."""
+    for name in (name for name in archive.namelist() if re.fullmatch(r"xl/worksheets/[^/]*\.xml", name)):
+        columns, rows = {b"A"}, 0
+        for cell in re.finditer(rb'<c r="([A-Z]+)(\d+)"[^>]*[^/]>', archive.read(name)):
+            columns.add(cell[1])
+            rows = max(rows, int(cell[2]))
+        width = max(sum((letter - 64) * 26**power for power, letter in enumerate(each[::-1])) for each in columns)
+        require_size(_BYTES_PER_CELL * rows * width, f"{path}, with a sheet of {rows:,} rows by {width:,} columns,")
 
 
 def _array_or_reason(file: Any) -> NDArray[Any] | ValueError:

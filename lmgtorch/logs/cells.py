@@ -41,6 +41,12 @@ def is_value(cell: str) -> bool:
     return is_number(cell) or bool(_STAMP.match(cell.strip()))
 
 
+def is_cut_short(above: Iterable[str], last: str) -> bool:
+    """Whether a number has fewer decimals than those above it, which all have the same number of them."""
+    *decimals, own = (len(re.split("[.,]", cell.strip() + ".")[1]) for cell in (*filter(is_number, above), last))
+    return bool(last.strip()) and len(decimals) > 1 and len(set(decimals)) == 1 and own < decimals[0]
+
+
 def holds_text(cells: Iterable[str]) -> bool:
     """Whether these are names or units: none is a number, and not all are missing."""
     stripped = [cell.strip() for cell in cells]

@@ -52,9 +52,7 @@ class Wanted:
             for number, column in enumerate(layout.signals)
             if column.file is None or fnmatch.fnmatch(PurePath(source).name, column.file)
         }
-        self.clocks = {
-            number: clock for number, each in self.signals.items() if (clock := each.time or (layout.time or [""])[0])
-        }
+        self.clocks = {number: time.name for number, each in self.signals.items() if (time := each.time or layout.time)}
         self.may_be_partial = may_be_partial and len(self.clocks) == len(self.signals)
 
     @property
@@ -73,7 +71,8 @@ class Wanted:
             return places
 
         def only(name: str) -> int:
-            if len(places := required(name)) > 1:
+            places = required(name)
+            if len(places := [place for place in places if names[place][0] == name] or places) > 1:
                 raise InputError(
                     f"{where}: {len(places)} columns could be {name!r}; found {listed(names)}. Rename all but one, "
                     "or give its index or its whole name"
@@ -88,7 +87,7 @@ class Wanted:
         chosen = present if self.may_be_partial and present else self.signals
         signals = {number: only(column.name) for number, column in chosen.items()}
         clocks = {
-            number: _nearest(required(self.clocks[number]), place, names)
+            number: _nearest(required(self.clocks[number]), place, min(signals.values()), names)
             for number, place in signals.items()
             if number in self.clocks
         }
@@ -117,12 +116,13 @@ def listed(names: Names) -> str:
     return ", ".join(shown[:_MOST_NAMES_SHOWN]) + ", ..." * (len(shown) > _MOST_NAMES_SHOWN) or "none"
 
 
-def _nearest(clocks: list[int], signal: int, names: Names) -> int:
-    """Of several time columns: the one in the same struct, or else the last one before the signal."""
+def _nearest(clocks: list[int], signal: int, first: int, names: Names) -> int:
+    """Of several time columns: the one in the same struct, or else the nearest, on one side for all signals."""
+    comes_first = min(clocks) < first
 
-    def nearness(clock: int) -> tuple[int, bool, int]:
+    def nearness(clock: int) -> tuple[int, int, bool, int]:
         shared = os.path.commonprefix([names[clock][0], names[signal][0]])  # noqa: RUF071  (these are no paths)
-        return shared.count("."), clock < signal, -abs(signal - clock)
+        return shared.count("."), -names[clock][0].count("."), (clock < signal) == comes_first, -abs(signal - clock)
 
     return max(clocks, key=nearness)
 

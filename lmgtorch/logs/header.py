@@ -14,6 +14,7 @@ from typing import NamedTuple
 from lmgtorch.errors import InputError
 from lmgtorch.logs.cells import holds_text, is_value
 from lmgtorch.logs.columns import Places, Wanted
+from lmgtorch.logs.units import unit_in
 
 SPACES = " "
 SEPARATORS = ("\t", ";", "|", ",", SPACES)
@@ -57,8 +58,12 @@ def fits(cells: Sequence[str], header: Header) -> bool:
     )
 
 
-def find_header(source: str, lines: Lines, wanted: Wanted, separators: Sequence[str]) -> Header:
-    """The last line that has the names, above the first row of numbers."""
+def find_header(source: str, lines: Lines, wanted: Wanted, separators: Sequence[str], last_name: str) -> Header:
+    """The last line that has the names, above the first row of numbers.
+
+    Args:
+        last_name: That of the last column, if it was added to a file that may have no header.
+    """
     if not lines:
         raise InputError(f"{source} is empty")
     candidates: list[Header] = []
@@ -71,7 +76,7 @@ def find_header(source: str, lines: Lines, wanted: Wanted, separators: Sequence[
             found = [each for each in found if len(each.places.numeric) == most]
             candidates = found + [header._replace(separator=other) for header in found for other in separators]
     if not candidates and any(name.isdecimal() for name in wanted.names):
-        return _by_position(source, lines, wanted, separators)
+        return _by_position(source, lines, wanted, separators, last_name)
     if candidates:
         return candidates[0]
 
@@ -120,7 +125,7 @@ def _headers(number: int, line: str, wanted: Wanted, separators: Sequence[str]) 
                 yield Header(number, line, names, separator, wanted.locate([[name] for name in names], ""), len(names))
 
 
-def _by_position(source: str, lines: Lines, wanted: Wanted, separators: Sequence[str]) -> Header:
+def _by_position(source: str, lines: Lines, wanted: Wanted, separators: Sequence[str], last_name: str) -> Header:
     """The separator is the first that gives most of the lines a number at each index."""
     shown, widest = lines[-_ROWS_LOOKED_AT:], 1
     for separator in separators:
@@ -128,25 +133,33 @@ def _by_position(source: str, lines: Lines, wanted: Wanted, separators: Sequence
         widest = max(widest, width)
         with suppress(InputError):
             names = [str(index) for index in range(width)]
+            names[-1] = last_name or names[-1]
             header = Header(0, "", names, separator, wanted.locate([[name] for name in names], ""), width)
             is_row = [len(cells := split(line, separator)) == width and _is_row(cells, header) for _, line in lines]
             # Split at its decimal commas, a row with spaces would give cells such as `0 128`.
             cells_shown = [cell for _, line in shown for cell in split(line, separator) if ":" not in cell]
             has_gaps = separator == "," and 2 * sum(map(bool, map(_GAP.search, cells_shown))) > len(shown)
             if not has_gaps and 2 * sum(is_row[-_ROWS_LOOKED_AT:]) > len(shown):
-                first = is_row.index(True)
-                above = (
-                    (*each, own)
-                    for each in lines[max(first - 2, 0) : first]
-                    for own, _ in _readings(each[1], [separator])
-                )
-                headings = (each for each in above if len(each[2]) == width and holds_text(each[2]))
-                number, text, names = next(headings, (lines[first][0] - 1, "", names))
-                return header._replace(line=number, text=text, names=names)
+                return _with_headings(header, lines[: is_row.index(True) + 1], separators)
     raise InputError(
         f"{source}, line {shown[0][0]}: the rows have {widest} columns, and not a number in each of "
         f"{', '.join(wanted.names)}. Indices count from 0, and a name needs a header"
     )
+
+
+def _with_headings(header: Header, lines: Lines, separators: Sequence[str]) -> Header:
+    """Columns that are given by index may still have headings, and those may have units. The last line is a row."""
+    width = width_of(split(lines[-1][1], header.separator))
+    found = [
+        (any(map(unit_in, names)), separator == header.separator, width_of(names) == width, -number, line, names)
+        for number, line in lines[:-1]
+        for names, separator in _readings(line, separators)
+        if holds_text(names) and width <= width_of(names) <= width + (separator != SPACES)
+    ]
+    if not found:
+        return header._replace(line=lines[-1][0] - 1)
+    *_, number, line, names = max(found)
+    return header._replace(line=-number, text=line, names=[*names[:width], *header.names[width:]])
 
 
 def _readings(line: str, separators: Sequence[str]) -> Iterator[tuple[list[str], str]]:

@@ -17,7 +17,7 @@ class Column(NamedTuple):
     scale: float | None = None
     """None leaves it to the column's unit."""
     offset: float = 0.0
-    time: str | None = None
+    time: "Column | None" = None
     """Its own time column, if the file has several."""
     file: str | None = None
     """A pattern for the names of the files that hold it."""
@@ -80,6 +80,7 @@ def _column(key: str, given: object, *further: str) -> Column:
         scale := SCALES[scale] if isinstance(scale, str) else checks.finite(f"the scale of {key}", scale)
     ):
         raise InputError(f"the scale of {key} must not be 0")
-    texts = (None if given.get(name) is None else str(given[name]) for name in further)
+    time = None if given.get("time") is None else _column(f"the time of {key}", given["time"])
+    file = None if given.get("file") is None else str(given["file"])
     offset = checks.finite(f"the offset of {key}", given.get("offset", 0))
-    return Column(str(given.get("column", key)), scale, offset, *texts)
+    return Column(str(given.get("column", key)), scale, offset, time, file)

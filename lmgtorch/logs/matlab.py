@@ -14,7 +14,7 @@ from lmgtorch.errors import InputError
 from lmgtorch.logs.binary import damage_reported
 from lmgtorch.logs.columns import Wanted
 from lmgtorch.logs.table import Sheet, require_size
-from lmgtorch.logs.variables import sheet_of
+from lmgtorch.logs.variables import WithUnit, sheet_of
 
 _HEADER_BYTES, _COMPRESSED = 128, 15
 _OBJECTS = "Tables, strings and other MATLAB objects cannot be read; save them as arrays, as with table2struct"
@@ -72,6 +72,8 @@ class _Hdf5:
         values = np.asarray(node[()]).T
         if h5py.check_ref_dtype(node.dtype):
             return [self.value(node.file[each]) if each else None for each in values.flatten("F")]
+        if isinstance(unit := node.attrs.get("units", node.attrs.get("unit")), str | bytes):
+            return WithUnit(values, unit if isinstance(unit, str) else unit.decode(errors="replace"))
         return values.astype("<u2").tobytes().decode("utf-16-le", "replace") if kind == "char" else values
 
     def _struct(self, group: Any) -> Any:

@@ -40,7 +40,9 @@ def read(path: Paths | Any, layout: Layout) -> Log:
         found, own_units, skipped = tables_in(source, Wanted(layout, name, may_be_partial=len(sources) > 1))
         tables, left_out = tables + found, left_out + skipped
         for axis, unit in own_units.items():
-            if (known := units.setdefault(axis, (unit, name)))[0] != unit and not _is_converted(axis, layout):
+            if (known := units.setdefault(axis, (unit, name)))[0] != unit and layout.axes.index(
+                axis
+            ) not in system.measured.angles:
                 raise InputError(f"{name} has {axis} in {unit!r}, but {known[1]} has it in {known[0]!r}; use one unit")
     parts: list[tuple[int, Samples]] = []
     rows = sum(left_out.values())
@@ -71,11 +73,6 @@ def read(path: Paths | Any, layout: Layout) -> Log:
     require_inside(system.state, (sample := log.sample()).transitions(check=False).state)
     require_inside(system.action, sample.actions)
     return log
-
-
-def _is_converted(axis: str, layout: Layout) -> bool:
-    number = layout.axes.index(axis)
-    return number in layout.system.measured.angles and layout.signals[number].scale is None
 
 
 def _sources(path: Paths | Any) -> dict[str, Any]:

@@ -10,15 +10,15 @@ from numpy.typing import NDArray
 from pyarrow import compute, csv
 
 from lmgtorch.errors import InputError
-from lmgtorch.logs.cells import holds_text, is_number, is_value
+from lmgtorch.logs.cells import holds_text, is_cut_short, is_number, is_value
 from lmgtorch.logs.columns import listed
 from lmgtorch.logs.header import SPACES, Header, fits, split, width_of
-from lmgtorch.logs.table import Sheet
+from lmgtorch.logs.table import GARBLED, STATUS, Sheet
+from lmgtorch.logs.units import is_known, unit_in, without_unit
 
-_MOST_UNIT_ROWS, _CHARACTERS_COMPARED = 2, 10_000
+_MOST_LINES_TO_UNITS, _CHARACTERS_COMPARED = 4, 10_000
 _RESTART = "\x1e"
 _STARTS_WITH_A_NUMBER = re.compile(r"[\s\"]*[-+−]?[.,]?\d")
-_STATUS, _RAGGED = "as status lines", "as cut or garbled lines"
 
 
 def read_rows(text: str, header: Header, source: str, decimal: str | None) -> Sheet:
@@ -31,7 +31,7 @@ class _Rows:
         self._header, self._source, self._places = header, source, header.places
         self._separator = "\t" if header.separator == SPACES else header.separator
         self._units: dict[int, str] = {}
-        self._skipped: dict[str, list[int]] = {_STATUS: [], _RAGGED: []}
+        self._skipped: dict[str, list[int]] = {STATUS: [], GARBLED: []}
         self._restarts: list[int] = []
         self._first_ragged = ""
 
@@ -41,11 +41,11 @@ class _Rows:
             start = text.find("\n", start) + 1 or len(text)
         body = self._cleaned(text[start:])
         if self._is_cut(body):
-            self._skipped[_RAGGED].append(header.line + body.count("\n") + 1)
+            self._skipped[GARBLED].append(header.line + body.count("\n") + 1)
             body = body[: body.rindex("\n") + 1]
         columns, lines = self._all_numbers(body) or self._without_text_rows(*self._parsed(body))
         names = [[name] for name in header.names]
-        if (ragged := self._skipped[_RAGGED]) and len(ragged) >= len(lines):
+        if (ragged := self._skipped[GARBLED]) and len(ragged) >= len(lines):
             raise InputError(
                 f"{self._source}, {self._first_ragged}, but the header has {width_of(header.names)}: {listed(names)}. "
                 f"Of {len(ragged) + len(lines):,} rows, {len(ragged):,} do not fit it"
@@ -72,6 +72,8 @@ class _Rows:
 
     def _uncommented(self, found: re.Match[str]) -> str:
         cells = split(found[0][1:], self._header.separator)
+        if holds_text(cells) and len(cells) == self._header.width > 1 and self._header.separator != SPACES:
+            return found[0] if self._has_names(cells) else "\n"  # which may be a second header
         if len(cells) != self._header.width or not any(
             is_number(cells[place]) for place in self._places.signals.values()
         ):
@@ -98,7 +100,7 @@ class _Rows:
         return columns, np.arange(self._header.line + 1, self._header.line + 1 + len(table))
 
     def _parsed(self, body: str) -> tuple[dict[int, Any], NDArray[np.int64]]:
-        """The wanted cells of each line that fits the header, and the numbers of those lines."""
+        """The cells of each line that fits the header, and the numbers of those lines."""
         others: dict[int, str] = {}
 
         def set_aside(row: Any) -> str:
@@ -106,8 +108,6 @@ class _Rows:
             return "skip"
 
         width, has_quotes = self._header.width, '"' in body
-        wanted = [place for place in self._places.all if place < width]
-        read = range(width) if has_quotes or width > width_of(self._header.names) else wanted
         table = csv.read_csv(
             pa.py_buffer(body.encode(errors="replace") or b"\n"),
             csv.ReadOptions(use_threads=False, block_size=2**24, column_names=[*map(str, range(width))]),
@@ -117,18 +117,15 @@ class _Rows:
                 ignore_empty_lines=False,
                 invalid_row_handler=set_aside,
             ),
-            csv.ConvertOptions(
-                check_utf8=False,
-                include_columns=[*map(str, read)],
-                column_types={str(place): pa.string() for place in read},
-            ),
+            csv.ConvertOptions(check_utf8=False, column_types=dict.fromkeys(map(str, range(width)), pa.string())),
         )
         lines = np.arange(len(table) + len(others)) + self._header.line + 1
         records = np.delete(np.arange(len(lines)), [*others]) if others else slice(None)
         if has_quotes:
             lines += self._further_lines(table, records, others, lines)
         columns = {
-            place: table[str(place)] if place < width else pa.repeat("", len(table)) for place in self._places.all
+            place: table[str(place)] if place < width else pa.repeat("", len(table))
+            for place in {*range(width), *self._places.all}
         }
         mended = {
             int(lines[record]): cells
@@ -170,10 +167,10 @@ class _Rows:
             self._restarts.append(line)
         elif fits(cells, self._header) and len(cells) > max(self._places.numeric):
             return cells
-        elif width_of(cells):
+        elif width_of(cells) and not self._is_header(line, cells):
             numbers = sum(map(is_value, cells))
             is_ragged = (bool(_STARTS_WITH_A_NUMBER.match(text)) and numbers > 0) or 2 * numbers > len(cells)
-            self._skipped[_RAGGED if is_ragged else _STATUS].append(line)
+            self._skipped[GARBLED if is_ragged else STATUS].append(line)
             if is_ragged and not self._first_ragged:
                 self._first_ragged = f"line {line}: the row has {len(cells)} cells"
         return None
@@ -184,28 +181,65 @@ class _Rows:
         """Rows of units, status lines that happen to have enough cells, and empty rows."""
         numeric, first = self._places.numeric, columns[self._places.numeric[0]]
         initials = np.asarray(compute.match_substring_regex(first, r"^[-+ ]*\d"))
-        top = [np.arange(_MOST_UNIT_ROWS) + row for row in np.searchsorted(lines, [0, *self._restarts])]
-        suspects = np.concatenate([*top, np.flatnonzero(~initials.astype(bool))]).astype(int)
-        suspects, dropped = np.unique(suspects[suspects < len(lines)]), list[int]()
+        suspects = np.flatnonzero(~initials.astype(bool) | np.asarray(compute.equal(first, "1")))
         for place in numeric[1:]:  # a sparse table has many empty cells, but a number in nearly every row
-            has_number = np.asarray(
-                compute.match_substring_regex(columns[place].take(suspects), r"^[-+ ]*(\d.|[02-9])")
-            )
-            suspects = suspects[~has_number.astype(bool)]
-        cells_of = {place: columns[place].take(suspects).to_pylist() for place in columns}
-        for index, row in enumerate(suspects.tolist()):
-            own = [cells_of[place][index].strip() for place in numeric]
-            if row == len(dropped) and not self._units and holds_text(cell for cell in own if cell != "1"):
-                self._units = {place: cells[index].strip(" ()[]") for place, cells in cells_of.items()}
-            elif holds_text(own) or (row == len(dropped) and holds_text(cell for cell in own if cell != "1")):
-                self._skipped[_STATUS].append(int(lines[row]))
-            elif any(cells[index].strip() for cells in cells_of.values()):
-                continue
-            dropped.append(row)
-        if not dropped:
-            return columns, lines
+            has_number = compute.match_substring_regex(columns[place].take(suspects), r"^[-+ ]*(\d.|[02-9])")
+            suspects = suspects[~np.asarray(has_number).astype(bool)]
+        rows = zip(*(columns[place].take(suspects).to_pylist() for place in sorted(columns)), strict=True)
+        dropped = [
+            row
+            for row, cells in zip(suspects.tolist(), rows, strict=True)
+            if self._is_no_row(int(lines[row]), [*map(str.strip, cells)])
+        ]
         kept = np.delete(np.arange(len(lines)), dropped)
-        return {place: cells.take(kept) for place, cells in columns.items()}, lines[kept]
+        return {place: columns[place].take(kept) for place in self._places.all}, lines[kept]
+
+    def _is_no_row(self, line: int, cells: list[str]) -> bool:
+        own = [cells[place] for place in self._places.numeric]
+        if not any(cells):
+            return True
+        headings = max([self._header.line, *(each for each in self._restarts if each < line)])
+        if line - headings <= _MOST_LINES_TO_UNITS and self._is_units(units := [cell.strip("()[]") for cell in cells]):
+            found = {place: units[place] for place in self._places.all}
+            if headings != self._header.line and found != self._units:
+                raise InputError(
+                    f"{self._source}, line {line}: the units change here; give each part a file of its own"
+                )
+            self._units = found
+        elif not holds_text(own):
+            return False
+        elif not self._is_header(line, cells):
+            self._skipped[GARBLED if is_value(cells[0]) else STATUS].append(line)
+        return True
+
+    def _is_units(self, cells: list[str]) -> bool:
+        """A row of descriptions or a status line has a word in the time's place that is no unit."""
+        own, of_time = (
+            [cells[place] for place in places] for places in (self._places.numeric, self._places.clocks.values())
+        )
+        if not holds_text(cell for cell in own if cell != "1") or (is_value(cells[0]) and cells[0] != "1"):
+            return False
+        return any(map(is_known, own)) or not (any(of_time) or any(map(is_known, self._units.values())))
+
+    def _has_names(self, cells: list[str]) -> bool:
+        return {_plain(self._header.names[place]) for place in self._places.numeric} <= {*map(_plain, cells)}
+
+    def _is_header(self, line: int, cells: list[str]) -> bool:
+        """One that repeats the first, but not to the letter, starts a new recording. One that differs is refused."""
+        names = {place: self._header.names[place] for place in self._places.numeric}
+        plain = [*map(_plain, cells)]
+        if not self._has_names(cells):
+            return False
+        if any(
+            plain[place : place + 1] != [_plain(name)] or unit_in(cells[place]) != unit_in(name)
+            for place, name in names.items()
+        ):
+            raise InputError(
+                f"{self._source}, line {line}: this header differs from the one on line {self._header.line}: "
+                f"{listed([[cell] for cell in cells])}; give each part a file of its own"
+            )
+        self._restarts.append(line)
+        return True
 
     def _is_cut(self, body: str) -> bool:
         """Whether the last line stops within a number: it has fewer decimals than those above it all have."""
@@ -213,6 +247,8 @@ class _Rows:
             return False
         rows = (line.split(self._separator) for line in body[-_CHARACTERS_COMPARED:].split("\n"))
         cells = [row[-1].strip() if len(row) == self._header.width else "" for row in rows]
-        above = [cell for cell in cells[:-1] if is_number(cell)]
-        *decimals, own = (len(re.split("[.,]", cell + ".")[1]) for cell in (*above, cells[-1]))
-        return bool(cells[-1]) and len(decimals) > 1 and len(set(decimals)) == 1 and own < decimals[0]
+        return is_cut_short(cells[:-1], cells[-1])
+
+
+def _plain(heading: str) -> str:
+    return without_unit(heading).casefold().lstrip("#%/ ")

@@ -14,6 +14,7 @@ from lmgtorch.logs.columns import Names, Places
 Array = NDArray[np.float64]
 
 MOST_BYTES = 10**9
+STATUS, GARBLED = "as status lines", "as cut or garbled lines"
 
 
 @dataclass

@@ -25,7 +25,9 @@ def tables_of(sheet: Sheet, layout: Layout) -> Iterator[Table]:
     def scaled(values: Array, place: int, column: Column, quantity: Quantity | None) -> Array:
         scale = column.scale or 1.0
         if quantity is not None:
-            scale = scale_for(quantity, sheet.names[place][0], unit_of(sheet, place), column.scale, sheet.source)
+            scale = scale_for(
+                quantity, sheet.names[place][0], unit_of(sheet, place), column.name, column.scale, sheet.source
+            )
         return values if scale == 1 and not column.offset else values * scale + column.offset
 
     for clock in dict.fromkeys(map(places.clocks.get, places.signals)):
@@ -45,7 +47,9 @@ def tables_of(sheet: Sheet, layout: Layout) -> Iterator[Table]:
         elif (time_or_none := cells.timestamps(clock)) is not None:
             time = time_or_none
         else:
-            time = scaled(cells.numbers(clock), clock, layout.time or Column(""), TIME)
+            time = scaled(
+                cells.numbers(clock), clock, layout.signals[next(iter(own))].time or layout.time or Column(""), TIME
+            )
         yield Table(sheet.source, signals, time, _starts(sheet, rows, layout), sheet.where)
 
 

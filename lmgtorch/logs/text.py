@@ -49,17 +49,19 @@ def read_text(path: Path, wanted: Wanted) -> Sheet:
 
 
 def sheet_of_text(text: str, wanted: Wanted, source: str, separators: Sequence[str] = SEPARATORS) -> Sheet:
+    text = serial.without_colours(text).replace("\ufeff", "")  # files that were joined keep their byte-order marks
     stamps, top = None, _top(text)
     if serial.has_stamps([line for _, line in top[:_LINES_LOOKED_AT]]):
         text, stamps = serial.split_stamps(text)
         top = _top(text)
-    if labels := serial.labels_in([line for _, line in top[-_LINES_LOOKED_AT:]]):
-        return serial.sheet_of_labelled(text, labels, stamps, wanted, source)
+    if serial.is_labelled([line for _, line in top[-_LINES_LOOKED_AT:]]):
+        return serial.sheet_of_labelled(text, stamps, wanted, source)
+    last_name = ""
     if stamps is not None and any(matches(name, [[serial.STAMP]], by_index=False) for name in wanted.names):
-        text = _with_stamp_column(text, stamps, top)
+        text, last_name = _with_stamp_column(text, stamps, top), serial.STAMP
         top = _top(text)
     try:
-        header = find_header(source, top, wanted, separators)
+        header = find_header(source, top, wanted, separators, last_name)
         sheet = read_rows(text, header, source, wanted.layout.decimal)
     except (csv.Error, pa.ArrowInvalid) as error:
         raise FileError(f"{source} is not a table in text: {error}") from error
@@ -77,7 +79,7 @@ def _top(text: str) -> Lines:
     return list(itertools.islice((each for each in lines if each[1].strip(" \t,;")), _MOST_LINES_ABOVE_NUMBERS))
 
 
-def _with_stamp_column(text: str, stamps: pa.Array, top: Lines) -> str:
+def _with_stamp_column(text: str, stamps: list[str], top: Lines) -> str:
     """As the last column, so that the others keep their indices."""
     counts = Counter(each for _, line in top for each in SEPARATORS if each in line.strip())
     separator = next((each for each in SEPARATORS if 2 * counts[each] > len(top)), ",")
@@ -85,7 +87,7 @@ def _with_stamp_column(text: str, stamps: pa.Array, top: Lines) -> str:
         f"{line.rstrip(separator)}{separator}{stamp if re.match(r'[ +.-]*[0-9]', line) else serial.STAMP}"
         if line
         else ""
-        for line, stamp in zip(text.split("\n"), stamps.to_pylist(), strict=True)
+        for line, stamp in zip(text.split("\n"), stamps, strict=True)
     )
 
 
@@ -99,6 +101,16 @@ def _take_labview_header(sheet: Sheet, header: Header, top: Lines) -> None:
         **{place: unit for place, unit in units.items() if place in sheet.places.signals.values()},
         **sheet.units,
     }
-    periods = [each for each in above.get("Delta_X", [])[1:2] if re.fullmatch(r"\d+[.,]?\d*([eE][-+]?\d+)?", each)]
+    periods = [
+        each
+        for each in above.get("Delta_X", [])[min(sheet.places.signals.values()) :][:1]
+        if re.fullmatch(r"\d+[.,]?\d*([eE][-+]?\d+)?", each)
+    ]
     if periods and 0 in sheet.columns and not any(str(cell).strip() for cell in sheet.columns[0][:_LINES_LOOKED_AT]):
+        for key in ("Delta_X", "X0"):
+            if (
+                len({each for place, each in enumerate(above.get(key, [])) if place in sheet.places.signals.values()})
+                > 1
+            ):
+                raise InputError(f"{sheet.source}: its channels differ in {key}; save it with a time column for each")
         sheet.columns = {**sheet.columns, 0: float(periods[0].replace(",", ".")) * np.arange(len(sheet.columns[0]))}

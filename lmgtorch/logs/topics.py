@@ -23,7 +23,7 @@ def recordings(tables: Sequence[Table], layout: Layout) -> Iterator[Table]:
     topics: dict[tuple[int, ...], list[Table]] = {}
     for table in tables:
         if len(table.signals) == len(layout.signals):
-            yield _merged([*_by_signal(table)], layout) if _is_sparse(table, layout) else table
+            yield _merged([*_by_signal(table)], layout) if _is_sparse(table) else table
         else:
             topics.setdefault(tuple(table.signals), []).append(table)
     held = [number for numbers in topics for number in numbers]
@@ -42,15 +42,19 @@ def recordings(tables: Sequence[Table], layout: Layout) -> Iterator[Table]:
         yield _merged([each for part in parts for each in _by_signal(part)], layout)
 
 
-def _is_sparse(table: Table, layout: Layout) -> bool:
+def _is_sparse(table: Table) -> bool:
+    """Whether some signal has rows of its own. One that is missing for long stretches has merely dropped out."""
     present = [np.isfinite(values) for values in table.signals.values()]
-    return all(each.sum() > 1 for each in present) and np.logical_and.reduce(present).mean() < _MOSTLY_COMPLETE
+    if not all(each.sum() > 1 for each in present) or np.logical_and.reduce(present).mean() >= _MOSTLY_COMPLETE:
+        return False
+    return any(2 * (each[1:] & each[:-1]).sum() < each.sum() for each in present)
 
 
 def _by_signal(table: Table) -> Iterator[Table]:
-    """Each without the rows that lack it."""
+    """Each without the rows that belong to the others."""
+    is_sparse = len(table.signals) > 1 and _is_sparse(table)
     for number, values in table.signals.items():
-        rows = np.flatnonzero(np.isfinite(values) & np.isfinite(table.time))
+        rows = np.flatnonzero((np.isfinite(values) | (not is_sparse)) & np.isfinite(table.time))
         starts = np.diff(table.starts.cumsum()[rows], prepend=0) > 0
         yield Table(
             table.source,
@@ -81,7 +85,7 @@ def _merged(parts: list[Table], layout: Layout) -> Table:
         if part is base:
             signals[number] = values
         elif number < len(measured):
-            unwrap = np.unwrap if number in measured.angles else np.asarray
+            unwrap = _unwrapped if number in measured.angles else np.asarray
             signals[number] = np.concatenate(
                 [_between(rows, time, unwrap(own), _period(part)) for rows, time, own in episodes]
             )
@@ -94,6 +98,12 @@ def _merged(parts: list[Table], layout: Layout) -> Table:
                 "they need one clock"
             )
     return base._replace(signals=signals)
+
+
+def _unwrapped(angles: Array) -> Array:
+    angles = angles.copy()
+    angles[np.isfinite(angles)] = np.unwrap(angles[np.isfinite(angles)])
+    return angles
 
 
 def _period(table: Table) -> float:
@@ -118,7 +128,12 @@ def _held(rows: Array, time: Array, values: Array, period: float) -> Array:
     # A topic may be written only when it changes, but one that has stopped for good says nothing more.
     last = time[-1] + GAP * np.diff(time).max(initial=0) + period if len(time) > 1 else np.inf
     knots = np.append(time, max(ends[-1], time[-1]) + period)
-    integral = np.append(0, np.cumsum(np.diff(knots) * values))
+    integral = np.append(0, np.cumsum(np.diff(knots) * np.nan_to_num(values, posinf=0, neginf=0)))
     mean = (np.interp(ends, knots, integral) - np.interp(rows, knots, integral)) / (ends - rows)
     first, final = np.searchsorted(time, rows, side="right") - 1, np.searchsorted(time, ends) - 1
-    return np.where((first < 0) | (rows > last), np.nan, np.where(first == final, values[first], mean))
+    unknown = np.append(0, np.cumsum(~np.isfinite(values)))
+    return np.where(
+        (first < 0) | (rows > last) | (unknown[final + 1] > unknown[first]),
+        np.nan,
+        np.where(first == final, values[first], mean),
+    )

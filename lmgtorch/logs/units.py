@@ -8,7 +8,11 @@ from lmgtorch.errors import InputError
 
 SCALES = {"degrees": math.pi / 180, "turns": math.tau, "rpm": math.tau / 60, "ms": 1e-3, "us": 1e-6, "ns": 1e-9}
 _IN_BRACKETS = re.compile(r"\s*[(\[]([^()\[\]]*[^()\[\]\d][^()\[\]]*)[)\]]$")  # as in "th [deg]", but not "x[0]"
-_LAST_WORD = re.compile(r"(?:_|\s*/\s*|\s+in\s+|\s+)([^\s_/]+)$")  # as in "th_deg" or "time in ms"
+_WORDS = re.compile(r"[°º]|[A-ZΜ]?[a-zμµ]+|[A-Z]+(?![a-z])")  # of "th_deg", "thDeg" or "time in ms"
+_LAST_SYMBOL = re.compile(r"(?<=\w)(?: in |/| )([^\x00-\x7f]+)$")
+# These name a unit only at the end of a heading, since a turn_angle is not in turns.
+_ALSO_PLAIN_WORDS = ("rev", "revs", "turns", "min", "second")
+_NEVER_ALONE = ("turn", "s", "h")
 _NO_UNIT = ("", "-", "1")
 
 
@@ -28,6 +32,7 @@ ANGLE = Quantity(
     _spellings(
         (1, "rad rads radian radians"),
         (1e-3, "mrad"),
+        (SCALES["degrees"] / 1000, "mdeg millidegrees"),
         (SCALES["degrees"], "° º deg degs degree degrees"),
         (SCALES["turns"], "rev revs revolutions turn turns"),
     ),
@@ -54,10 +59,25 @@ def without_unit(heading: str) -> str:
     return _IN_BRACKETS.sub("", heading.strip())
 
 
-def scale_for(quantity: Quantity, heading: str, unit: str, given: float | None, where: str) -> float:
-    """An unknown unit is refused, since a degree sign may have been decoded as anything."""
-    if unit in _NO_UNIT and (word := _LAST_WORD.search(heading.strip())) and word[1].casefold() in quantity.factors:
-        unit = word[1] if len(word[1]) > 1 or not word[1].isalpha() else ""  # a single letter may be an index
+def is_known(unit: str) -> bool:
+    return any(unit.casefold() in each.factors for each in (ANGLE, TIME))
+
+
+def _unit_in_words(quantity: Quantity, name: str) -> str:
+    words = [word.casefold() for word in _WORDS.findall(name)]
+    units = [word for word in words[:-1] if word not in _ALSO_PLAIN_WORDS] + words[-1:]
+    return next((word for word in reversed(units) if word in quantity.factors and word not in _NEVER_ALONE), "")
+
+
+def scale_for(quantity: Quantity, heading: str, unit: str, asked: str, given: float | None, where: str) -> float:
+    """An unknown unit is refused, since a degree sign may have been decoded as anything.
+
+    Args:
+        asked: The user's name for the column, which no guess of an encoding has touched.
+    """
+    if unit in _NO_UNIT:
+        symbol = _LAST_SYMBOL.search(heading.strip()) if asked.isdecimal() else None
+        unit = _unit_in_words(quantity, asked) or _unit_in_words(quantity, heading) or (symbol[1] if symbol else "")
     if unit in _NO_UNIT:
         return given or 1.0
     factor, column = quantity.factors.get(unit.casefold()), f"{where}: column {heading.strip()!r} is in {unit!r}"

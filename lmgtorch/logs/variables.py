@@ -13,6 +13,11 @@ from lmgtorch.logs.table import Sheet
 _VALUES, _LABELS, _UNITS = ("values", "data"), ("name", "label"), ("unit", "units")
 
 
+class WithUnit(NamedTuple):
+    values: Any
+    unit: str
+
+
 class _Column(NamedTuple):
     path: str
     values: Any
@@ -25,12 +30,8 @@ def sheet_of(variables: Mapping[str, Any], wanted: Wanted) -> Sheet:
     found = [column for name, value in variables.items() for column in _columns(name, value)]
     if not found:
         raise InputError(f"{wanted.source} is empty: it holds no vectors")
-    # A field is also known by its own name, unless a variable has that name.
-    taken = {column.path for column in found}
-    names = [
-        [path, leaf if (leaf := path.rpartition(".")[2]) not in taken else path, *filter(None, [label])]
-        for path, _, label, _ in found
-    ]
+    # A field is also known by its own name.
+    names = [[path, path.rpartition(".")[2], *filter(None, [label])] for path, _, label, _ in found]
     places = wanted.locate(names, wanted.source)
     for path, values, *_ in (found[place] for place in places.numeric):
         if isinstance(values, ValueError):
@@ -47,6 +48,8 @@ def _columns(path: str, value: Any) -> Iterator[_Column]:
         value = {name: value[name] for name in value.dtype.names}
     if isinstance(value, ValueError):
         yield _Column(path, value)
+    elif isinstance(value, WithUnit):
+        yield from (each._replace(unit=value.unit) for each in _columns(path, value.values))
     elif isinstance(value, Mapping):
         texts = {name.casefold(): each.strip() for name, each in value.items() if isinstance(each, str)}
         label, unit = (next(filter(None, map(texts.get, keys)), "") for keys in (_LABELS, _UNITS))
@@ -54,7 +57,8 @@ def _columns(path: str, value: Any) -> Iterator[_Column]:
             columns = list(_columns(f"{path}.{name}", each))
             is_signal = name.casefold() in _VALUES
             yield from (
-                one._replace(label=label * (len(columns) == 1), unit=unit) if is_signal else one for one in columns
+                one._replace(label=label * (len(columns) == 1), unit=unit or one.unit) if is_signal else one
+                for one in columns
             )
     elif isinstance(value, list) or (isinstance(value, np.ndarray) and value.dtype == object and _is_nested(value)):
         for index, each in enumerate(value if isinstance(value, list) else value.flat):

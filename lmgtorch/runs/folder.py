@@ -16,6 +16,7 @@ from lmgtorch.errors import FileError
 from lmgtorch.runs.files import (
     CONTROLLER,
     FORMAT_VERSION,
+    METRICS,
     RECORDS,
     RESULTS,
     STAGING,
@@ -62,9 +63,9 @@ class OutputFolder:
             self.work = self.path
 
     def fail(self, reason: str) -> None:
-        """Record the reason. A replacement that has no controller or checkpoint to lose is dropped instead."""
+        """Record the reason. A replacement that has no result or checkpoint to lose is dropped instead."""
         with self._lock:
-            if self.replaces and not any(any(self.work.rglob(name)) for name in (CONTROLLER, CHECKPOINTS)):
+            if self.replaces and not any(any(self.work.rglob(name)) for name in (CONTROLLER, METRICS, CHECKPOINTS)):
                 _discard(self.work)
             else:
                 self._write_record(status="failed", error=reason)
@@ -136,6 +137,14 @@ def _move_in(path: Path) -> None:
     if not is_finished(staged := path / STAGING):
         return
     new = {path / file.relative_to(staged): file for file in outputs(staged)}
+    with ExitStack() as locks:
+        for job in {target.parent for target in new} - {path}:
+            locks.enter_context(locked(job))
+        _replace(path, new)
+    _discard(staged)
+
+
+def _replace(path: Path, new: Mapping[Path, Path]) -> None:
     records = _deepest_first({target for target in new if target.name in RECORDS})
     old = {file for folder in {target.parent for target in new} for file in outputs(folder)}
     old |= {partial for folder in {file.parent for file in old} for partial in folder.glob(PARTIALS)}
@@ -148,7 +157,6 @@ def _move_in(path: Path) -> None:
     for target in (*(each for each in new if each not in records), *records):
         target.parent.mkdir(parents=True, exist_ok=True)
         write_atomically(target, new[target].read_bytes())
-    _discard(staged)
 
 
 def _deepest_first(files: set[Path]) -> list[Path]:
