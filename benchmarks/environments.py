@@ -19,6 +19,7 @@ STEPS = {
 }
 CASES = {
     **{name: ("task=gymnasium", f"task.plant.id={name}", f"data.steps={steps}") for name, steps in STEPS.items()},
+    "Acrobot-v1, task file": ("task=gym_acrobot",),
     "LunarLander": ("task=lunar_lander",),
 }
 CASES |= {

@@ -71,7 +71,15 @@ def test_the_shipped_task_is_the_papers_pendulum(tmp_path, exact_controller):
 def test_one_seed_fixes_a_run(tmp_path):
     for name, seed in (("first", 1), ("again", 1), ("other", 2)):
         assert_succeeded(
-            train(tmp_path / name, *QUICK[1:], "model=mlp", "model.steps=40", "data.steps=2e4", f"seed={seed}")
+            train(
+                tmp_path / name,
+                *QUICK[1:],
+                "model=mlp",
+                "model.steps=40",
+                "data.steps=2e4",
+                "pictures=false",
+                f"seed={seed}",
+            )
         )
     first, again, other = (snapshot(tmp_path / name) for name in ("first", "again", "other"))
     for file in ("controller.safetensors", "data.npz", "metrics.json"):

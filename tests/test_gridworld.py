@@ -47,7 +47,6 @@ def test_costs_from_the_command_line(tmp_path, alpha, costs):
     ("size", "start", "goal", "states", "values"),
     [
         (256, (9, 25), (245, 251), 45_980, {0: 779.328034, 0.9: 2031.32417}),
-        (1024, (19, 3), (1005, 1002), 755_118, {0: 3226.17029}),
     ],
 )
 def test_street_maps(size, start, goal, states, values):

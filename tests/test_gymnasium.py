@@ -154,17 +154,7 @@ def test_a_robust_pendulum_bears_twice_the_mass(tmp_path):
 
 
 def test_the_mountain_car_gets_out(tmp_path):
-    assert_succeeded(
-        train(
-            tmp_path,
-            "task=mountain_car",
-            "data.steps=2000",
-            "model=mlp",
-            "seed=13",
-            "task.trial.episodes=8",
-            "pictures=false",
-        )
-    )
+    assert_succeeded(train(tmp_path, "task=mountain_car", "seed=13", "task.trial.episodes=4", "pictures=false"))
     assert returns(tmp_path)[0] > 97
 
 

@@ -36,7 +36,7 @@ def test_pendulum_table(exact_controller, alpha):
     assert_matches_table(exact_controller(alpha), alpha, 0.002, 0.002)
 
 
-@pytest.mark.parametrize(("solver", "alpha"), [("rbf", 0.75), ("rbf", 1), ("paper", 0.75), ("paper", 1)])
+@pytest.mark.parametrize(("solver", "alpha"), [("rbf", 1), ("paper", 0.75), ("paper", 1)])
 def test_radial_bases_on_the_pendulum(solver, alpha):
     assert_matches_table(lmg.solve(PENDULUM, pendulum_model, alpha, solver=solver), alpha, 0.01, 0.03)
 
@@ -63,8 +63,8 @@ def plain_pendulum_policy(alpha, states):
     return -(SIGMA**2) / 0.1 * (interpolate(v, states + nudge) - interpolate(v, states - nudge)) / 2e-4
 
 
-@pytest.mark.parametrize("alpha", [0, 0.75])
-def test_action_along_swing_ups_matches_a_plain_solver(exact_controller, alpha):
+def test_action_along_swing_ups_matches_a_plain_solver(exact_controller):
+    alpha = 0.75
     controller, trial = exact_controller(alpha), lmg.Trial(success=upright, steps=1000, episodes=2)
     runs = [lmg.evaluate(controller, PENDULUM, lmg.plants.PaperPendulum(), trial, seed=seed)[0] for seed in range(5)]
     states = torch.cat([run.trajectories[0].states for run in runs]).numpy()

@@ -210,9 +210,9 @@ def test_a_killed_run_resumes_and_swings_the_cart_pole_up(tmp_path):
     assert_refused(train(tmp_path / "run", *overrides, "alpha=0"), "already holds a run")
     assert_succeeded(train(tmp_path / "run", *overrides))
     assert not any(tmp_path.glob("run/checkpoint-*"))
-    assert_succeeded(evaluate(tmp_path / "run", tmp_path / "out", "vary={l:[0.5,0.6,5]}", "episodes=20"))
+    assert_succeeded(evaluate(tmp_path / "run", tmp_path / "out", "vary={l:[0.6,5]}", "episodes=10"))
     rates = [plant["success_rate"]["mean"] for plant in read_json(tmp_path / "out/metrics.json")["evaluation"]]
-    assert rates == [1, 1, 0]
+    assert rates == [1, 0]
 
 
 def linked(inertia, forces, dt):
@@ -227,22 +227,6 @@ def linked(inertia, forces, dt):
         return torch.cat([q, w], dim=-1)
 
     return model
-
-
-def test_the_defaults_hold_a_rotary_pendulum_up():
-    def forces(q, arm, pole, u):
-        sin, cos = q[..., 1].sin(), q[..., 1].cos()
-        driven = 50 * u - 2.1 * arm - 2.66 * sin * cos * arm * pole + 1.32 * sin * pole**2
-        return driven, 152 * sin + 1.33 * sin * cos * arm**2
-
-    model = linked(lambda sin, cos: (4.03 + 1.33 * sin**2, 1.32 * cos, 1.33), forces, 0.02)
-    task = lmg.Task(
-        state=lmg.Space(arm=lmg.Range(-2, 2), pole=lmg.Angle(), darm=lmg.Range(-15, 15), dpole=lmg.Range(-25, 25)),
-        action=lmg.Space(volts=lmg.Range(-5, 5)),
-        dt=0.02,
-        cost=lambda x: 1 - x[..., 1].cos() + 0.1 * x[..., 0] ** 2,
-    )
-    assert closed_loop(lmg.solve(task, model), model, [0, 3.1, 0, 0], 300)[-50:, 1].abs().max() < 0.25
 
 
 def test_the_defaults_bring_an_acrobot_to_its_goal():

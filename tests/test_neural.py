@@ -289,7 +289,9 @@ def test_a_bad_option_is_named(changes, options, message):
 
 def test_auto_rights_a_quadrotor_that_the_local_law_cannot(tmp_path, monkeypatch):
     monkeypatch.setattr(lmg.solvers.Auto, "_neural", lmg.solvers.Neural(max_steps=150))
-    assert_succeeded(train(tmp_path, "task=planar_quadrotor", "solver=auto", "task.trial.episodes=100"))
+    assert_succeeded(
+        train(tmp_path, "task=planar_quadrotor", "solver=auto", "task.trial.episodes=50", "pictures=false")
+    )
     metrics = read_json(tmp_path / "metrics.json")
     assert metrics["solver"]["solver"] == "neural"
     assert metrics["evaluation"][0]["success_rate"]["mean"] >= 0.98

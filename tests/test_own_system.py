@@ -55,7 +55,17 @@ def test_the_unicycle_goes_around_the_obstacle(own, tmp_path):
 
 def test_a_users_network_is_trained_logged_and_evaluated_after_its_folder_moved(own, tmp_path):
     run = tmp_path / "run"
-    assert_succeeded(train(run, "--config-dir", own, "task=gym_pendulum", "model=network"))
+    assert_succeeded(
+        train(
+            run,
+            "--config-dir",
+            own,
+            "task=gym_pendulum",
+            "model=network",
+            "solver.resolution=[64,65]",
+            "pictures=false",
+        )
+    )
     assert outcome(run)["episode_return"]["mean"] > -142
     losses = [event.value for event in EventAccumulator(str(run)).Reload().Scalars("model/held_out_loss")]
     assert min(losses) < losses[0] / 1000
@@ -203,7 +213,7 @@ def test_a_grey_box_reports_its_parameters_and_a_pretrained_one_is_only_tested(t
     assert "as it was given" in train(tmp_path / "given", *arguments, *pretrained).out
     actions = lmg.Transitions.load(tmp_path / "given/data.npz").action
     error = read_json(tmp_path / "given/metrics.json")["model"]["held_out_rmse"]["temperature"]
-    assert error == pytest.approx(20 / 120 * actions.square().mean().sqrt(), rel=0.05)
+    assert error == pytest.approx(20 / 120 * float(actions.square().mean().sqrt()), rel=0.05)
 
     reused = f"model.from_run={tmp_path / 'fitted'}"
     assert_succeeded(train(tmp_path / "reused", *arguments, reused, "alpha=0.2"))

@@ -179,7 +179,10 @@ def test_a_log_for_another_task_is_not_predicted(controller, columns, tmp_path):
 
 
 def test_a_model_from_a_log_is_reused_with_its_surrogate(columns, tmp_path):
-    path, task = save(tmp_path / "log.csv", columns), (*QUICK, "task.plant=null", "pictures=false")
+    path, task = (
+        save(tmp_path / "log.csv", columns),
+        (*QUICK, "task.plant=null", "model=nrbf", "model.centres=30", "pictures=false"),
+    )
     assert_succeeded(train(tmp_path / "first", *task, f"data.path='{path}'"))
     path.unlink()
     reused = [each for each in task if not each.startswith("model.")]

@@ -37,7 +37,7 @@ def test_eq_12_is_refused_where_the_riccati_gain_says_that_it_overshoots():
     gain = 16 / 0.1 * problem.b.T @ problem.riccati(0.99)[0]
     assert np.abs(np.linalg.eigvals(problem.a - 0.01 * problem.b @ gain)).max() > 1
     with pytest.raises(lmg.SolveError, match=r"unstable on its own model.*too high"):
-        lmg.solve(problem.task, problem.model, 0.99, resolution=97)
+        lmg.solve(problem.task, problem.model, 0.99, resolution=65)
 
 
 def test_overshoot_is_refused_with_a_goal_too():

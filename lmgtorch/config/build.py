@@ -101,6 +101,14 @@ def descent(settings: Settings) -> Descent | None:
     return call("model.training", Descent, {key: each for key, each in _training(settings).items() if key != "weights"})
 
 
+def may_be_own(model: Settings) -> bool:
+    """Whether a controller file may be unable to rebuild it. The plant of an exact model may be the user's."""
+    members = model["members"] if model.get("name") == "list" else [model]
+    return has_own_code(model) or (
+        any(each.get("name") == "exact" for each in members) and model.get("from_run") is None
+    )
+
+
 def has_own_code(model: object) -> bool:
     return any(code_named_in(model))
 

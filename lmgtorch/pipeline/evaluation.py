@@ -55,7 +55,7 @@ class ContinuousRun:
             setup = build.setup(task, objective)
             model = (
                 build.model(trained.get("model"), setup, seed, untrained=True)
-                if uses_own_code and build.has_own_code(trained.get("model"))
+                if uses_own_code and build.may_be_own(trained["model"])
                 else None
             )
         except InputError as error:

@@ -118,7 +118,7 @@ class Modelling:
     @property
     def own_model(self) -> Models | None:
         """The model before it is fitted, if it holds code of the user's."""
-        return self.unfitted if build.has_own_code(self._model) else None
+        return self.unfitted if build.may_be_own(self._model) else None
 
     def _earlier_run(self) -> EarlierRun | None:
         given = {
