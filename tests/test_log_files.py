@@ -333,6 +333,6 @@ def test_a_number_that_was_cut_short_is_left_out_and_a_whole_one_is_kept(tmp_pat
 
 @pytest.mark.parametrize("lost", [",", "ERR,ERR", "nan,0.1"])
 def test_no_transition_spans_rows_that_lack_their_values(tmp_path, lost):
-    rows = [f"{index},{lost if 15 <= index < 45 else row.partition(',')[2]}" for index, row in enumerate(ROWS)]
+    rows = [f"{index},{lost if 15 <= index < 44 else row.partition(',')[2]}" for index, row in enumerate(ROWS)]
     (tmp_path / "log.csv").write_text(lines("n,u,th", *rows))
-    assert len(read(tmp_path / "log.csv", period=DT)) == 2 * (15 - 3)
+    assert len(read(tmp_path / "log.csv", period=DT)) == (15 - 3) + (16 - 3)

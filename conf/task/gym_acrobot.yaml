@@ -13,6 +13,7 @@ temperature: 0.002
 solver:
   max_steps: 1500
   horizon: 150
+  inherits: false
 
 data:
   steps: 5000

@@ -47,7 +47,8 @@ class _Rows:
         names = [[name] for name in header.names]
         if (ragged := self._skipped[GARBLED]) and len(ragged) >= len(lines):
             raise InputError(
-                f"{self._source}, {self._first_ragged}, but the header has {width_of(header.names)}: {listed(names)}. "
+                f"{self._source}, {self._first_ragged or f'line {min(ragged)}: the row has no numbers'}, "
+ f"but the header has {width_of(header.names)}: {listed(names)}. "
                 f"Of {len(ragged) + len(lines):,} rows, {len(ragged):,} do not fit it"
             )
         # A time column shows where a row was lost. Without one, a garbled line is the only sign.

@@ -49,6 +49,7 @@ class Neural(Solver):
         max_steps: The most steps of one attempt. A step improves both networks once.
         stop_early: Whether an attempt ends sooner, once its policy no longer improves in the check. One that
             starts from the networks of `init` always does.
+        inherits: Whether the first attempt starts from the networks of `init`, as from the last round of learning.
         attempts: The most attempts, each from new random weights and with twice the horizon of the last.
         horizon: Without a discount, the steps over which costs count. The default suits the plant's time scale.
         local_law: Whether the local law takes over near the target, in a task that has one.
@@ -58,6 +59,7 @@ class Neural(Solver):
 
     max_steps: int = 2400
     stop_early: bool = True
+    inherits: bool = True
     attempts: int = 2
     horizon: int | None = None
     local_law: bool = True
@@ -69,7 +71,7 @@ class Neural(Solver):
             object.__setattr__(self, name, checks.whole(name, getattr(self, name), least=1))
         if self.horizon is not None:
             object.__setattr__(self, "horizon", checks.whole("horizon", self.horizon, least=2))
-        for name in ("stop_early", "local_law"):
+        for name in ("stop_early", "inherits", "local_law"):
             checks.flag(name, getattr(self, name))
         if self.memory_gb is not None:
             checks.positive("memory_gb", self.memory_gb)
@@ -151,7 +153,7 @@ class Neural(Solver):
     def _start(self, problem: Problem, horizon: int, number: int) -> Training:
         """From the networks of `init`, if they are of use. A retry does not start from what has just failed."""
         law, seed = self._law(problem), seeds.stream(problem.seed, f"neural attempt {number}")
-        if number == 0:
+        if number == 0 and self.inherits:
             if not (training := Training(problem, horizon, law, seed)).has_inherited:
                 return training
             (answer,) = self._handovers(problem, _answer(problem, training, training.weights()), only_likeliest=True)
