@@ -2,6 +2,7 @@
 # Gymnasium's continuous lunar lander. It needs the box2d extra.
 defaults:
   - override /model: mlp
+  - override /solver: neural
 
 task:
   name: lunar_lander
@@ -36,6 +37,9 @@ task:
 alpha: 0  # a higher one counts on random firing, which the controller then does not do
 offset_free: false
 memory: false
+
+solver:
+  inherits: false  # the networks that explored have learned to fire more than they should
 
 data:
   steps: 20000
