@@ -74,6 +74,8 @@ TEXTS = {
     "labels on lines of their own": lines(
         *(f"{name} = {cell}" for row in ROWS for name, cell in zip(COLUMNS, row.split(","), strict=True))
     ),
+    "a footer": lines(HEADER, *ROWS, "", "Average,0.1,0.2"),
+    "units with digits": lines(HEADER, "s,0-255,rad", *ROWS),
     "minus signs": CLEAN.replace("-", "−"),
 }
 
@@ -155,7 +157,6 @@ BAD_TEXTS = {
     r"line 1: there is no header, but 3 columns": lines(*ROWS),
     r"line 11: column 'u' holds 'high'": lines(HEADER, *ROWS[:9], "0.225,high,0", *ROWS[10:]),
     r"line 2: column 'u' holds '1_0'": lines(HEADER, "0,1_0,0", *ROWS[1:]),
-    r"line 11: column 't' holds 'no'": lines(HEADER, *ROWS[:9], "no,no,no", *ROWS[10:]).replace("no,no,no", "no,0,0"),
     r"line 11: column 't' holds '#DIV/0!'": lines(HEADER, *ROWS[:9], "#DIV/0!,0,0", *ROWS[10:]),
     r"line 2: column 'th' holds 'ERR'": lines(HEADER, *["0,ERR,ERR"] * 5, *ROWS),
     r"line 2: a quote is opened here": lines(HEADER + ",note", ROWS[0] + ',"oh', *(f"{row},x" for row in ROWS[1:])),
@@ -163,7 +164,7 @@ BAD_TEXTS = {
     r"log.csv is empty$": "",
     r"log.csv is empty: there are no rows": HEADER + "\n",
     r"log.csv is empty": "\n\n",
-    r"line 12: time runs backwards, from 0.25 s to 0.225 s": lines(HEADER, *ROWS[:9], ROWS[10], *ROWS[9:]),
+    r"line 12: time runs backwards, by 0.025 s": lines(HEADER, *ROWS[:9], ROWS[10], *ROWS[9:]),
     r"slower than the control period: it has a row every 0.05 s": lines(HEADER, *ROWS[::2]),
     r"the clock is too coarse": csv_text({**COLUMNS, "t": COLUMNS["t"].round(1)}),
     r"column 'th' is in 'gon'.*scale: degrees": lines(HEADER, "s,V,gon", *ROWS),
@@ -268,6 +269,7 @@ def test_the_size_limit_holds_also_for_what_a_file_unpacks_to(tmp_path, monkeypa
         ({"period": DT, "columns": {"omega": "w"}}, "a rate is derived"),
         ({"period": DT, "columns": {"th": {"scale": "grad"}}}, "a number or one of degrees"),
         ({"period": DT, "episode": "run"}, "no column 'run'"),
+        ({"period": DT, "columns": {"th": "u"}}, "th and u would be the same column"),
         ({"period": 0}, "must be positive"),
     ],
 )

@@ -242,3 +242,11 @@ def test_a_stray_cell_far_down_a_sheet_is_refused_before_it_fills_the_memory(tmp
         book.sheets["Sheet1"]["CU1000000"] = 1
     with pytest.raises(lmg.InputError, match="1,000,000 rows by 99 columns"):
         lmg.read_log(MOTOR, tmp_path / "log.xlsx", time="t")
+
+
+def test_an_index_of_times_without_a_name_is_a_clock():
+    frame = table().set_index(pandas.date_range("2026-01-01", periods=40, freq="20ms")).drop(columns="t")
+    assert_holds(lmg.read_log(MOTOR, frame, period=DT), frame)
+    for rows, period, message in ((frame, DT / 2, "rises by 0.02"), (frame[::-1], DT, "runs backwards")):
+        with pytest.raises(lmg.InputError, match=message):
+            lmg.read_log(MOTOR, rows, period=period)

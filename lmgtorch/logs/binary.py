@@ -52,7 +52,10 @@ def read_parquet(path: Path, wanted: Wanted) -> Sheet:
     with damage_reported(path, "a Parquet file", pa.ArrowException), parquet.ParquetFile(path) as file:
         fields, about = file.schema_arrow, file.metadata
         # pandas stores an index that has no name under a name of its own.
-        names = [["index" if name == "__index_level_0__" else name] for name in fields.names]
+        names = [
+            _index_names(pa.types.is_temporal(each.type)) if each.name == "__index_level_0__" else [each.name]
+            for each in fields
+        ]
         # It stores an evenly spaced one as its ends alone.
         ranges = [each for each in (fields.pandas_metadata or {}).get("index_columns", ()) if isinstance(each, dict)]
         places = wanted.locate(names := names + [[str(each["name"] or "index")] for each in ranges], wanted.source)
@@ -74,7 +77,10 @@ def read_frame(frame: Any, wanted: Wanted) -> Sheet:
     series += [frame.index.get_level_values(level) for level in range(frame.index.nlevels)]
     own = [" ".join(map(str, name)) if isinstance(name, tuple) else str(name) for name in frame.columns]
     names = [[name] for name in own] + [
-        ["" if str(name) in own else str(name or "index")] for name in frame.index.names
+        _index_names(each.dtype.kind in "mM")
+        if each.name is None
+        else ["" if str(each.name) in own else str(each.name)]
+        for each in series[len(own) :]
     ]
     places = wanted.locate(names, wanted.source)
 
@@ -111,6 +117,11 @@ def read_workbook(path: Path, wanted: Wanted) -> Sheet:
     if not found:
         raise refusals[max(refusals)]
     return next(iter(found.values()))
+
+
+def _index_names(holds_times: bool) -> list[str]:
+    """For an index without a name. One of times is a clock, against which a stated period is checked."""
+    return ["index", *["time"] * holds_times]
 
 
 def _as_text(cell: object) -> str:

@@ -16,7 +16,7 @@ from pyarrow import compute
 from lmgtorch.errors import InputError
 from lmgtorch.logs.table import Array, Sheet
 
-_MISSING = {"", "-", "--", "na", "n/a", "#n/a", "nan", "null", "none"}
+_MISSING = {"", "-", "--", "na", "n/a", "#n/a", "nan", "null", "none", "ovf"}
 _NUMBER = re.compile(r"[-+−]?[.,]?\d[\d.,' \u00a0\u202f]*([eE][-+−]?\d+)?")
 _COULD_BE_THOUSANDS = re.compile(r"[-+−]?[1-9]\d{0,2}[.,]\d{3}")
 _GROUPED = {

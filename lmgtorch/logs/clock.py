@@ -21,6 +21,8 @@ def counted_seconds(source: str, clocks: Mapping[str, Array], rows: int, period:
     # Counting rows past a time column that says otherwise would give a wrong model without a sign.
     for name, clock in clocks.items():
         steps = np.diff(clock)
+        if len(steps) > 1 and (steps < 0).all():
+            raise InputError(f"{source}: column {name!r} runs backwards; sort the rows, oldest first")
         if not (steps >= 0).sum() > 0.9 * len(steps) or (steps > 0).sum() < 2:
             continue
         # A clock that ticks once in many rows can confirm the period, but cannot place a row.
@@ -46,8 +48,8 @@ def require_forward(table: Table) -> tuple[NDArray[np.intp], Array]:
     if len(backwards := np.flatnonzero(steps < 0)):
         before, row = timed[backwards[0] : backwards[0] + 2]
         raise InputError(
-            f"{table.where(row)}: time runs backwards, from {time[before]:.10g} s to {time[row]:.10g} s. "
-            "If a new recording starts there, give it a file of its own or name a column as task.log.episode"
+            f"{table.where(row)}: time runs backwards, by {time[before] - time[row]:.6g} s. Sort the rows, or "
+            "if a new recording starts there, give it a file of its own or name a column as task.log.episode"
         )
     return timed, steps
 
@@ -67,7 +69,7 @@ def stretches(
     if period > (1 + _PERIOD_TOLERANCE) * dt:
         raise InputError(
             f"{table.source} is slower than the control period: it has a row every {period:.4g} s, and dt is {dt:g} s. "
-            "Log faster or raise task.dt; if its time is not in seconds, give task.log.time a scale"
+            "Log faster or raise task.dt; if its time is not in seconds, set the scale of task.log.time"
         )
     complete = complete & np.isfinite(time)
     left_out["with a missing value"] += int((~complete).sum())

@@ -86,6 +86,14 @@ class Wanted:
             raise InputError(f"{where}: the file's name fits no `file` in task.log.columns")
         chosen = present if self.may_be_partial and present else self.signals
         signals = {number: only(column.name) for number, column in chosen.items()}
+        if len(set(signals.values())) < len(signals):
+            axes = [
+                self.layout.axes[number] for number, place in signals.items() if [*signals.values()].count(place) > 1
+            ]
+            raise InputError(
+                f"{where}: {' and '.join(axes)} would be the same column. If each has a file of its own, give each a "
+                "`file` in task.log.columns"
+            )
         clocks = {
             number: _nearest(required(self.clocks[number]), place, min(signals.values()), names)
             for number, place in signals.items()
@@ -111,7 +119,11 @@ def matches(name: str, names: Names, *, by_index: bool = True) -> list[int]:
 
 def listed(names: Names) -> str:
     shown = [
-        " or ".join(repr(each.strip()[:60]) for each in own[:1] + own[2:]) for own in map(list, names) if own[0].strip()
+        " or ".join(
+            repr(each.strip()[:60]) for each in own[:1] + [each for each in own[1:] if not own[0].endswith(each)]
+        )
+        for own in map(list, names)
+        if own[0].strip()
     ]
     return ", ".join(shown[:_MOST_NAMES_SHOWN]) + ", ..." * (len(shown) > _MOST_NAMES_SHOWN) or "none"
 

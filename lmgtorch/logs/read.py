@@ -51,7 +51,11 @@ def read(path: Paths | Any, layout: Layout) -> Log:
         parts += [(number, samples) for samples in _resampled(table, layout, left_out)]
     if not parts:
         reasons = ", ".join(f"{count:,} {reason}" for reason, count in (+left_out).items())
-        raise InputError(f"too little data: none of the log's {rows:,} rows can be used ({reasons})")
+        empty = {
+            layout.axes[number]: 0 for each in tables for number, own in each.signals.items() if np.isnan(own).all()
+        }
+        cause = f"; there is no value of {', '.join(empty)}" * bool(empty)
+        raise InputError(f"too little data: none of the log's {rows:,} rows can be used ({reasons}){cause}")
     lengths = torch.tensor([len(samples.readings) for _, samples in parts])
     readings, smoothed, actions = map(np.concatenate, zip(*(samples for _, samples in parts), strict=True))
     log = Log(

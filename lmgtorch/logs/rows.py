@@ -17,6 +17,8 @@ from lmgtorch.logs.table import GARBLED, STATUS, Sheet
 from lmgtorch.logs.units import is_known, unit_in, without_unit
 
 _MOST_LINES_TO_UNITS, _CHARACTERS_COMPARED = 4, 10_000
+_A_NUMBER = r"^[-+ ]*(\d[\d.,]|[02-9] *$)"  # 1 may be a unit
+_A_WORD, _NOT_A_WORD = r"^ *[A-Za-z*]", r"(?i)^ *(nan|inf|n/?a|null|none|ovf) *$"
 _RESTART = "\x1e"
 _STARTS_WITH_A_NUMBER = re.compile(r"[\s\"]*[-+−]?[.,]?\d")
 
@@ -48,7 +50,7 @@ class _Rows:
         if (ragged := self._skipped[GARBLED]) and len(ragged) >= len(lines):
             raise InputError(
                 f"{self._source}, {self._first_ragged or f'line {min(ragged)}: the row has no numbers'}, "
- f"but the header has {width_of(header.names)}: {listed(names)}. "
+                f"but the header has {width_of(header.names)}: {listed(names)}. "
                 f"Of {len(ragged) + len(lines):,} rows, {len(ragged):,} do not fit it"
             )
         # A time column shows where a row was lost. Without one, a garbled line is the only sign.
@@ -180,22 +182,25 @@ class _Rows:
         self, columns: dict[int, Any], lines: NDArray[np.int64]
     ) -> tuple[dict[int, Any], NDArray[np.int64]]:
         """Rows of units, status lines that happen to have enough cells, and empty rows."""
-        numeric, first = self._places.numeric, columns[self._places.numeric[0]]
-        initials = np.asarray(compute.match_substring_regex(first, r"^[-+ ]*\d"))
-        suspects = np.flatnonzero(~initials.astype(bool) | np.asarray(compute.equal(first, "1")))
-        for place in numeric[1:]:  # a sparse table has many empty cells, but a number in nearly every row
-            has_number = compute.match_substring_regex(columns[place].take(suspects), r"^[-+ ]*(\d.|[02-9])")
-            suspects = suspects[~np.asarray(has_number).astype(bool)]
+        suspects = np.arange(len(lines))
+        for place in self._places.numeric:  # a sparse table has many empty cells, but a number in nearly every row
+            suspects = suspects[~_found(columns[place].take(suspects), _A_NUMBER)]
+        # A word where the others begin with a number, as in a footer or in the header of a LabVIEW segment.
+        is_titled = _found(columns[0], _A_WORD) & ~_found(columns[0], _NOT_A_WORD)
+        is_titled &= 2 * is_titled.sum() < len(lines) and (
+            0 in self._places.numeric or not any(columns[0][:1].to_pylist())
+        )
+        suspects = np.union1d(suspects, np.flatnonzero(is_titled))
         rows = zip(*(columns[place].take(suspects).to_pylist() for place in sorted(columns)), strict=True)
         dropped = [
             row
             for row, cells in zip(suspects.tolist(), rows, strict=True)
-            if self._is_no_row(int(lines[row]), [*map(str.strip, cells)])
+            if self._is_no_row(int(lines[row]), [*map(str.strip, cells)], is_titled[row])
         ]
         kept = np.delete(np.arange(len(lines)), dropped)
         return {place: columns[place].take(kept) for place in self._places.all}, lines[kept]
 
-    def _is_no_row(self, line: int, cells: list[str]) -> bool:
+    def _is_no_row(self, line: int, cells: list[str], is_titled: bool) -> bool:
         own = [cells[place] for place in self._places.numeric]
         if not any(cells):
             return True
@@ -207,10 +212,14 @@ class _Rows:
                     f"{self._source}, line {line}: the units change here; give each part a file of its own"
                 )
             self._units = found
-        elif not holds_text(own):
+        elif not (is_titled or holds_text(own)):
             return False
         elif not self._is_header(line, cells):
-            self._skipped[GARBLED if is_value(cells[0]) else STATUS].append(line)
+            self._skipped[
+                GARBLED
+                if is_value(cells[0]) or (not holds_text(own) and 0 in self._places.signals.values())
+                else STATUS
+            ].append(line)
         return True
 
     def _is_units(self, cells: list[str]) -> bool:
@@ -253,3 +262,7 @@ class _Rows:
 
 def _plain(heading: str) -> str:
     return without_unit(heading).casefold().lstrip("#%/ ")
+
+
+def _found(cells: Any, pattern: str) -> NDArray[np.bool_]:
+    return np.asarray(compute.match_substring_regex(cells, pattern)).astype(bool)

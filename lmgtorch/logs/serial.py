@@ -60,7 +60,7 @@ def sheet_of_labelled(text: str, stamps: list[str] | None, wanted: Wanted, sourc
     units = {place: Counter[str]() for place in places.all}
     for number, (line, pairs) in enumerate(lines, start=1):
         own = [(place_of[label], pair) for pair in pairs if (label := pair["label"].strip()) in place_of]
-        cells = {place: pair["value"].replace("ovf", "nan") for place, pair in own}
+        cells = {place: pair["value"] for place, pair in own}
         is_last = number == len(lines) and own and own[-1][1].end("value") == len(line)
         is_cut = is_last and is_cut_short([row.get(own[-1][0], "") for row in rows[-200:]], own[-1][1]["value"])
         if len(cells) < len(own) or (own and _GLUED.search(line)) or is_cut:

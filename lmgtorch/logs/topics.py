@@ -28,12 +28,13 @@ def recordings(tables: Sequence[Table], layout: Layout) -> Iterator[Table]:
             topics.setdefault(tuple(table.signals), []).append(table)
     held = [number for numbers in topics for number in numbers]
     found = "; ".join(
-        f"{', '.join(each.source for each in own)} with "
-        f"{', '.join(repr(layout.signals[each].name) for each in numbers)}"
+        f"{', '.join(each.source for each in own)} with {', '.join(layout.axes[each] for each in numbers)}"
         for numbers, own in topics.items()
     )
-    if topics and (missing := [column.name for number, column in enumerate(layout.signals) if number not in held]):
-        raise InputError(f"there is no column {missing[0]!r} to go with these files: {found}. Name yours in task.log")
+    if topics and (missing := [number for number in range(len(layout.signals)) if number not in held]):
+        axis, column = layout.axes[missing[0]], layout.signals[missing[0]]
+        files = f" in a file named {column.file}" * bool(column.file)
+        raise InputError(f"there is no column {column.name!r} for {axis}{files}; found {found}. Name yours in task.log")
     if len(held) > len(set(held)) or len({len(own) for own in topics.values()}) > 1:
         raise InputError(
             f"it is unclear which files belong to one recording: {found}. Give each recording one file for each signal"

@@ -10,7 +10,7 @@ from lmgtorch.logs.columns import Wanted
 from lmgtorch.logs.table import Sheet
 
 # The fields in which Simulink and dSPACE keep a signal's values, its name and its unit.
-_VALUES, _LABELS, _UNITS = ("values", "data"), ("name", "label"), ("unit", "units")
+_VALUES, _LABELS, _UNITS = ("values", "data"), ("name", "label", "path"), ("unit", "units")
 
 
 class WithUnit(NamedTuple):
@@ -22,7 +22,7 @@ class _Column(NamedTuple):
     path: str
     values: Any
     """An array, or the error that reading it gave."""
-    label: str = ""
+    labels: tuple[str, ...] = ()
     unit: str = ""
 
 
@@ -30,8 +30,10 @@ def sheet_of(variables: Mapping[str, Any], wanted: Wanted) -> Sheet:
     found = [column for name, value in variables.items() for column in _columns(name, value)]
     if not found:
         raise InputError(f"{wanted.source} is empty: it holds no vectors")
-    # A field is also known by its own name.
-    names = [[path, path.rpartition(".")[2], *filter(None, [label])] for path, _, label, _ in found]
+    # A field is also known by the end of its path.
+    names = [
+        [*(path.split(".", depth)[-1] for depth in range(path.count(".") + 1)), *labels] for path, _, labels, _ in found
+    ]
     places = wanted.locate(names, wanted.source)
     for path, values, *_ in (found[place] for place in places.numeric):
         if isinstance(values, ValueError):
@@ -52,19 +54,20 @@ def _columns(path: str, value: Any) -> Iterator[_Column]:
         yield from (each._replace(unit=value.unit) for each in _columns(path, value.values))
     elif isinstance(value, Mapping):
         texts = {name.casefold(): each.strip() for name, each in value.items() if isinstance(each, str)}
-        label, unit = (next(filter(None, map(texts.get, keys)), "") for keys in (_LABELS, _UNITS))
+        labels, units = (tuple(filter(None, map(texts.get, keys))) for keys in (_LABELS, _UNITS))
+        unit = units[0] if units else ""
         for name, each in value.items():
             columns = list(_columns(f"{path}.{name}", each))
             is_signal = name.casefold() in _VALUES
             yield from (
-                one._replace(label=label * (len(columns) == 1), unit=unit or one.unit) if is_signal else one
+                one._replace(labels=labels * (len(columns) == 1), unit=unit or one.unit) if is_signal else one
                 for one in columns
             )
     elif isinstance(value, list) or (isinstance(value, np.ndarray) and value.dtype == object and _is_nested(value)):
         for index, each in enumerate(value if isinstance(value, list) else value.flat):
             yield from _columns(f"{path}[{index}]", each)
     elif isinstance(value, np.ndarray) and (array := value.squeeze()).ndim == 1:
-        yield _Column(path, array)
+        yield from [_Column(path, array)] * bool(array.size)
     elif isinstance(value, np.ndarray) and array.ndim == 2:
         # Time runs along the longer side.
         for index, column in enumerate(array.T if array.shape[0] >= array.shape[1] else array):

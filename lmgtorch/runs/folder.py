@@ -102,7 +102,13 @@ class OutputFolder:
         may_replace = overwrite or (is_again and (is_unfinished or "in_sweep" in self.record))
         if (has_results or has_progress) and not may_replace:
             what = next((f"a {name.removesuffix('.json')}" for name in RECORDS if path / name in held), held[0].name)
-            raise FileError(f"{path} already holds {what}; choose another folder, or pass overwrite=true to replace it")
+            overrides = " ".join(map(str, found.get("overrides", ())))
+            resume = f". It is unfinished, and these overrides go on with it: {overrides}" * bool(
+                is_unfinished and overrides
+            )
+            raise FileError(
+                f"{path} already holds {what}; choose another folder, or pass overwrite=true to replace it{resume}"
+            )
         self.work = path / STAGING if has_results and not self._goes_on_in(path) else path
         # Only the same command has a use for an unfinished replacement's checkpoints or jobs.
         if (path / STAGING).exists() and not (self.replaces and self._is_same_command(self.work)):
