@@ -23,7 +23,7 @@ from lmgtorch.task import System
 
 HELD_OUT = 0.2
 _SHORTEST_TAIL = 12
-_ROWS_OF_A_SAMPLE, _SAMPLE_STRETCH = 50_000, 100
+_ROWS_OF_A_SAMPLE, _SAMPLE_STRETCH = 20_000, 100
 
 
 class Source(NamedTuple):

@@ -56,15 +56,15 @@ def read(path: Paths | Any, layout: Layout) -> Log:
         }
         cause = f"; there is no value of {', '.join(empty)}" * bool(empty)
         raise InputError(f"too little data: none of the log's {rows:,} rows can be used ({reasons}){cause}")
-    lengths = torch.tensor([len(samples.readings) for _, samples in parts])
+    lengths = [len(samples.readings) for _, samples in parts]
     readings, smoothed, actions = map(np.concatenate, zip(*(samples for _, samples in parts), strict=True))
     log = Log(
         system,
         torch.from_numpy(readings),
         torch.from_numpy(smoothed),
         torch.from_numpy(actions),
-        stretch=torch.arange(len(parts)).repeat_interleave(lengths),
-        file=torch.tensor([number for number, _ in parts]).repeat_interleave(lengths),
+        stretch=torch.from_numpy(np.arange(len(parts)).repeat(lengths)),
+        file=torch.from_numpy(np.repeat([number for number, _ in parts], lengths)),
         source=Source(
             [*sources],
             rows,
