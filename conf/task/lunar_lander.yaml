@@ -39,6 +39,8 @@ offset_free: false
 memory: false
 
 solver:
+  max_steps: 1500
+  stop_early: false  # the last steps centre the landing, which the cost hardly shows
   inherits: false  # the networks that explored have learned to fire more than they should
 
 data:
