@@ -1,5 +1,5 @@
 # @package _global_
-# Gymnasium's acrobot. The task is inferred, and a longer solve at a lower temperature saves its last few steps.
+# Gymnasium's acrobot. The task is inferred, and a longer solve at a lower temperature saves about a step.
 defaults:
   - gymnasium
   - override /solver: neural_long
