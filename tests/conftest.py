@@ -1,4 +1,5 @@
 import functools
+import gc
 
 import pytest
 from hypothesis import settings
@@ -8,6 +9,12 @@ import lmgtorch as lmg
 
 settings.register_profile("repeatable", derandomize=True, deadline=None, database=None)
 settings.load_profile("repeatable")
+
+
+def pytest_collection_finish():
+    # Searching the imported modules for garbage would take a twentieth of the suite's time.
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 @pytest.fixture(scope="session")
