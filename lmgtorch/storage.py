@@ -47,6 +47,10 @@ def flattened(settings: Mapping[str, object], prefix: str = "") -> Iterator[tupl
             yield f"{prefix}{key}", value
 
 
+def without_nones(settings: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in settings.items() if value is not None}
+
+
 def require_version(version: object, newest: int, path: Path) -> None:
     if type(version) is not int or version < 1:
         raise FileError(f"{path} is damaged: its format version is {version!r}")

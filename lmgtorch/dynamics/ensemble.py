@@ -4,8 +4,8 @@ Each member has its own first weights and its own random weighting of the rows (
 the data decide the answer, and differ where they do not. All are trained at once, by their Gaussian likelihood.
 """
 
-import itertools
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -19,7 +19,7 @@ from lmgtorch.dynamics.learned import FitCallback, spread
 from lmgtorch.dynamics.mlp import MLP
 from lmgtorch.dynamics.predictions import Prediction
 from lmgtorch.dynamics.regression import NO_PENALTY, with_constant
-from lmgtorch.networks.layers import StackedLinear
+from lmgtorch.networks.layers import StackedLinear, layers
 from lmgtorch.task import System
 
 # Of a deviation's logarithm, in units of what the linear part leaves. Away from the data a network says anything.
@@ -58,10 +58,7 @@ class Ensemble(MLP):
         return Prediction(x + change, log_deviations.exp() * self.noise_scale)
 
     def _layers(self, sizes: Sequence[int]) -> nn.Sequential:
-        *inner, last = (StackedLinear(self.members, a, b) for a, b in itertools.pairwise([*sizes[:-1], 2 * sizes[-1]]))
-        nn.init.zeros_(last.weight)
-        nn.init.zeros_(last.bias)
-        return nn.Sequential(*itertools.chain.from_iterable((layer, nn.SiLU()) for layer in inner), last)
+        return layers([*sizes[:-1], 2 * sizes[-1]], partial(StackedLinear, self.members))
 
     @property
     def _copies(self) -> int:

@@ -80,16 +80,17 @@ def fit(
         raise InputError(f"{model!r} has nothing to fit: it is no torch module with parameters or a fit method")
     if not will_learn(model, descent):
         return assess(model, task, data)
-    unseen_rows = learnable_part(task, data)[held_out_rows(task, data, held_out)]
+    used, is_unseen = learnable_part(task, data), held_out_rows(task, data, held_out)
+    unseen_rows = used[is_unseen]
     if is_list(model):
-        seen = learnable_part(task, data)[~held_out_rows(task, data, held_out)]
+        seen = used[~is_unseen]
         members = [
             fit(each, task, seen, descent=descent, seed=seeds.stream(seed, f"member {index}"), callback=callback).model
             if will_learn(each, descent)
             else each
             for index, each in enumerate(model)
         ]
-        return _assessed(members, task, unseen_rows)._replace(rows_used=len(seen) + len(unseen_rows))
+        return _assessed(members, task, unseen_rows)._replace(rows_used=len(used))
     assert isinstance(model, nn.Module)
     # A module's own `fit` may build on what it has, and so on the held-out rows.
     has_own_fit = hasattr(model, "fit") and not isinstance(model, LearnedModel)
@@ -105,7 +106,7 @@ def fit(
             model, model.held_out_error, int(model.rows_used), calibration(FrozenModel(model, task, CPU), unseen_rows)
         )
 
-    data, held_out = learnable_part(task, data), held_out_rows(task, data, held_out)
+    data, held_out = used, is_unseen
     scale = spread(task.state.wrap(data.next_state - data.state))
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seeds.stream(seed, "fit"))

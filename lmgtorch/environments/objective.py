@@ -141,7 +141,8 @@ def fit_objective(
         raise InputError(
             f"too little data: {int(rows.sum())} steps within the ranges do not show the reward; raise data.steps"
         )
-    kinds = {"success": (won := successes(data, best_rate(data))), "failure": data.terminated & ~won}
+    rate = best_rate(data)
+    kinds = {"success": (won := successes(data, rate)), "failure": data.terminated & ~won}
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seeds.stream(seed, "objective"))
         cost, *errors = fit_cost(
@@ -156,13 +157,13 @@ def fit_objective(
     objective = Objective(cost, *boundaries)
     if objective.failure is not None:
         penalty = -float(data.reward[kinds["failure"]].median())
-        loss, span = penalty + max(best_rate(data), 0) * episode_steps / 2, float(cost.span)
+        loss, span = penalty + max(rate, 0) * episode_steps / 2, float(cost.span)
         # A model goes on after a failure, so one step there must cost what the episode loses. If every state earns the
         # same, nothing tempts the controller toward it, and a smaller cost is easier to solve for.
-        least = max(best_rate(data), penalty / 10, 3 * span) or 1.0
+        least = max(rate, penalty / 10, 3 * span) or 1.0
         objective.failure_cost.fill_(max(min(loss, _DEAREST_FAILURE * span), least))
         objective.pull.fill_(cost.span or _PULL * objective.failure_cost)
-        safe = data[rows & ~is_falling(data, best_rate(data))] if cost.span else None
+        safe = data[rows & ~is_falling(data, rate)] if cost.span else None
         best = (
             starts
             if safe is None

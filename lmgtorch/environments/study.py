@@ -22,6 +22,7 @@ from lmgtorch.errors import InputError
 from lmgtorch.plants.environment import Gymnasium, dt_of, make
 from lmgtorch.plants.translation import Translation
 from lmgtorch.space import Choice, Range, Space
+from lmgtorch.storage import without_nones
 from lmgtorch.task import System, Task
 from lmgtorch.tuning.rounds import Posed
 
@@ -84,9 +85,9 @@ class Study:
         action_share: float,
         seed: int,
     ) -> None:
-        self._given = {key: value for key, value in task.items() if value is not None}
+        self._given = without_nones(task)
         self._build, self._episode_steps, self._action_share, self._seed = build, episode_steps, action_share, seed
-        plant = {key: value for key, value in task["plant"].items() if value is not None}
+        plant = without_nones(task["plant"])
         if unknown := plant.keys() - {"name", "id", "observation", "arguments", "attributes"}:
             raise InputError(
                 f"task.plant.{min(unknown)} does not apply; it takes id, observation, arguments, attributes"
@@ -211,7 +212,7 @@ class Study:
         if not isinstance(given, Mapping) or "_target_" in given:
             return given
         trial = {"steps": self._length, "episodes": min(max(_STEPS_OF_A_TRIAL // self._length, 10), 100)}
-        given = {key: value for key, value in given.items() if value is not None}
+        given = without_nones(given)
         if objective is not None and (objective.success or objective.failure) and not {"success", "hold"} & {*given}:
             rule = {"termination": "success", "success_above": float(f"{break_even(best_rate(data)):.4g}") + 0}
             given = (rule if objective.success else {"termination": "failure"}) | given

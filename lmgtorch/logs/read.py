@@ -40,10 +40,11 @@ def read(path: Paths | Any, layout: Layout) -> Log:
         found, own_units, skipped = tables_in(source, Wanted(layout, name, may_be_partial=len(sources) > 1))
         tables, left_out = tables + found, left_out + skipped
         for axis, unit in own_units.items():
-            if (known := units.setdefault(axis, (unit, name)))[0] != unit and layout.axes.index(
-                axis
-            ) not in system.measured.angles:
-                raise InputError(f"{name} has {axis} in {unit!r}, but {known[1]} has it in {known[0]!r}; use one unit")
+            first_unit, first_name = units.setdefault(axis, (unit, name))
+            if unit != first_unit and layout.axes.index(axis) not in system.measured.angles:
+                raise InputError(
+                    f"{name} has {axis} in {unit!r}, but {first_name} has it in {first_unit!r}; use one unit"
+                )
     parts: list[tuple[int, Samples]] = []
     rows = sum(left_out.values())
     for number, table in enumerate(recordings(tables, layout)):

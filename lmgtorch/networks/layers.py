@@ -1,16 +1,20 @@
 """A stack of layers for a network that is fitted to data."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+_LINEAR = partial(nn.Linear, dtype=torch.float64)
 
-def layers(sizes: Sequence[int]) -> nn.Sequential:
+
+def layers(sizes: Sequence[int], linear: Callable[[int, int], Any] = _LINEAR) -> nn.Sequential:
     """It gives 0 until it is trained. Its activation is smooth, because solvers differentiate it."""
-    *inner, last = (nn.Linear(a, b, dtype=torch.float64) for a, b in itertools.pairwise(sizes))
+    *inner, last = (linear(a, b) for a, b in itertools.pairwise(sizes))
     nn.init.zeros_(last.weight)
     nn.init.zeros_(last.bias)
     return nn.Sequential(*itertools.chain.from_iterable((layer, nn.SiLU()) for layer in inner), last)

@@ -42,22 +42,13 @@ def applicable(settings: Settings, overridden: Sequence[str], *, in_sweep: bool)
     if _is_tabular(settings):
         unused, reason = _CONTINUOUS_ONLY, "to a tabular task"
     elif "model.from_run" in given:
-        if "model" in overridden and not _is_as_before("model.name", given) and not has_own_code(settings["model"]):
+        is_own = has_own_code(settings["model"])
+        if "model" in overridden and not _is_as_before("model.name", given) and not is_own:
             raise InputError(
                 "model does not apply with model.from_run; to fit it to that run's data, use data.from_run"
             )
-        unused, reason = (
-            (
-                *_COLLECTING,
-                "data.held_out",
-                *(
-                    key
-                    for key in given
-                    if key.startswith("model.") and key != "model.from_run" and not has_own_code(settings["model"])
-                ),
-            ),
-            "with model.from_run",
-        )
+        of_model = [] if is_own else [key for key in given if key.startswith("model.") and key != "model.from_run"]
+        unused, reason = (*_COLLECTING, "data.held_out", *of_model), "with model.from_run"
     elif source := next((key for key in ("data.path", "data.from_run") if key in given), None):
         unused, reason = _COLLECTING, f"with {source}"
     else:
@@ -72,13 +63,11 @@ def applicable(settings: Settings, overridden: Sequence[str], *, in_sweep: bool)
 
 def _is_as_before(key: str, given: Settings) -> bool:
     """A command that reuses a run may repeat how that run collected and fitted."""
-    if (folder := given.get("model.from_run") or given.get("data.from_run")) is None or not key.startswith(
-        ("model.", "data.")
-    ):
+    folder = given.get("model.from_run") or given.get("data.from_run")
+    if folder is None or not key.startswith(("model.", "data.")):
         return False
-    return dict(flattened(finished_record(current(Path(str(folder)).expanduser()))["config"])).get(key) == given.get(
-        key
-    )
+    before = finished_record(current(Path(str(folder)).expanduser()))["config"]
+    return dict(flattened(before)).get(key) == given.get(key)
 
 
 def train(settings: Settings, folder: Path, progress: Progress) -> Ending:

@@ -25,6 +25,7 @@ from lmgtorch.report import curves
 from lmgtorch.report.board import Board
 from lmgtorch.report.findings import Findings, Results
 from lmgtorch.report.tables import by_name
+from lmgtorch.storage import without_nones
 
 _CURVE_STEPS = 20_000
 _LEVEL, _OVERCONFIDENT = 0.9, 0.6
@@ -174,7 +175,7 @@ def tell_inferred(
         "trial",
     )
     task = {key: inferred.settings[key] for key in (*order, *inferred.settings) if key in inferred.settings}
-    task["plant"] = {key: value for key, value in task["plant"].items() if value is not None}
+    task["plant"] = without_nones(task["plant"])
     defaults = {} if "_target_" in model else {"defaults": [{"override /model": model["name"]}]}
     document = {**defaults, "task": task, "offset_free": False, "data": {"steps": steps, "rounds": rounds}}
     notes = [

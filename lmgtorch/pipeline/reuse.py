@@ -19,7 +19,7 @@ from lmgtorch.runs.files import DATA, METRICS, OBJECTIVE, SURROGATE, current
 from lmgtorch.runs.stored import finished_record, load, task_of
 from lmgtorch.runs.surrogate_file import read_surrogate
 from lmgtorch.space import Space
-from lmgtorch.storage import flattened, read_json
+from lmgtorch.storage import flattened, read_json, without_nones
 from lmgtorch.task import System
 
 
@@ -58,7 +58,7 @@ class EarlierRun:
 
     def inferred(self, task: Settings) -> Inferred:
         """An open task, with what this run inferred in the place of what is missing."""
-        given = {key: value for key, value in task.items() if value is not None}
+        given = without_nones(task)
         theirs = self.task.get("plant") or {}
         if theirs.get("id") != task["plant"].get("id"):
             raise self._other_task("plant", task)
@@ -68,7 +68,7 @@ class EarlierRun:
         if is_learned(given.setdefault("cost", {"name": LEARNED})):
             settings |= {key: {"name": LEARNED} for key in ("action_cost", "goal") if is_learned(self.task.get(key))}
             settings |= {key: self.task[key] for key in ("temperature",) if key in self.task}
-        trial = {key: value for key, value in given.get("trial", {}).items() if value is not None}
+        trial = without_nones(given.get("trial", {}))
         if TARGET not in trial:
             keys = ("steps", "episodes", *["termination", "success_above"] * (not {"success", "hold"} & {*trial}))
             trial = {key: value for key, value in (self.task.get("trial") or {}).items() if key in keys} | trial

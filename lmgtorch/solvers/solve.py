@@ -25,6 +25,7 @@ from lmgtorch.solvers.finish import controller_for
 from lmgtorch.solvers.local.target import Target
 from lmgtorch.solvers.modelled_task import ModelledTask
 from lmgtorch.solvers.problem import Problem, SolverStep, StepLog, is_a_loop
+from lmgtorch.storage import without_nones
 from lmgtorch.task import Task
 
 _DEFAULT_TEMPERATURE = 0.01  # of the largest one-step cost
@@ -154,7 +155,7 @@ def prepare(
 
 
 def solver_of(solver: str | Solver, options: dict[str, Any]) -> Solver:
-    given = {name: value for name, value in options.items() if value is not None}
+    given = without_nones(options)
     if isinstance(solver, Solver):
         if given:
             raise InputError(f"a solver object has its own options, so pass {next(iter(given))} to it and not to solve")
