@@ -9,8 +9,8 @@ import torch
 import lmgtorch as lmg
 from lmgtorch.basis.multilinear import Multilinear
 from lmgtorch.solvers.grid.actions import actions_of
+from lmgtorch.solvers.grid.compact_table import CompactTable
 from lmgtorch.solvers.grid.equation import Equation
-from lmgtorch.solvers.grid.tabled_backup import TabledBackup
 from lmgtorch.solvers.neural.training import Training
 from lmgtorch.solvers.solve import prepare
 
@@ -41,13 +41,12 @@ def neural_step(device: str) -> float:
 
 def backup_bandwidth() -> None:
     problem, basis = prepare(TASK, MODEL, 0.75, device="cuda")[0], Multilinear(TASK.state, RESOLUTION)
-    equation = Equation(problem.modelled, problem.game, problem.modelled.costs.scale)
-    backup = TabledBackup(equation, basis, actions_of(TASK, lookahead=1).baseline(problem, basis), 0)
-    values, copy = backup.cost.clone(), backup.cost.clone()
+    equation = Equation(problem.modelled, problem.game, problem.modelled.costs.scale, tolerance=1e-3)
+    table = CompactTable(equation, basis, actions_of(TASK, lookahead=1).baseline(problem, basis))
+    values, copy = table.cost.clone(), table.cost.clone()
     # What any backup must move: the table and the costs, v in, and its change out.
-    moved = sum(tensor.nbytes for tensor in backup.tensors()) + 2 * values.nbytes
-    compiling = seconds(lambda: backup(problem.game, values, torch.float32), 1)
-    taken = seconds(lambda: backup(problem.game, values, torch.float32), 20)
+    moved = sum(tensor.nbytes for tensor in table.tensors()) + 2 * values.nbytes
+    compiling, taken = (seconds(lambda: table.measure(equation, values), repeats) for repeats in (1, 20))
     ours, peak = moved / taken, 2 * values.nbytes / seconds(lambda: copy.copy_(values), 20)
     print(f"A backup of 10⁸ states: {1000 * taken:.1f} ms, after {compiling:.0f} s of compiling")
     print(f"It moves {ours / 1e9:.0f} GB/s, which is {ours / peak:.0%} of a copy's {peak / 1e9:.0f} GB/s")

@@ -51,14 +51,17 @@ class Game:
 
     def quick_soft_expectation(
         self, outcomes: Float[Tensor, "k n"], log_weights: Float[Tensor, "k 1"]
-    ) -> Float[Tensor, " n"]:
-        """S over the first axis, in a third of the time. Its error is a rounding of λ/(1−α), and not of S itself."""
-        if self.alpha > 1 - 1e-6:
-            return self.soft_expectation(outcomes.T, log_weights.T)
+    ) -> tuple[Float[Tensor, " n"], Float[Tensor, "k n"]]:
+        """S over the first axis, in a third of the time. Its error is a rounding of λ/(1−α), and not of S itself.
+
+        It also gives `joint_tilt`, up to a factor for each column.
+        """
         best = outcomes.amin(0)
         # exp is several times slower where it underflows.
-        shares = (outcomes - best).mul_(self.exponent).add_(log_weights).clamp_(min=-80).exp_()
-        return best + shares.sum(0).log_() / self.exponent
+        tilt = torch.add(log_weights, outcomes - best, alpha=self.exponent).clamp_(min=-80).exp_()
+        if self.alpha > 1 - 1e-6:
+            return self.soft_expectation(outcomes.T, log_weights.T), tilt
+        return best.add_(tilt.sum(0).log_(), alpha=1 / self.exponent), tilt
 
     def mean_of_worst(self, values: Float[Tensor, "*batch members"]) -> Float[Tensor, "*batch"]:
         """The mean of the highest 1 − α of the values, which is how the adversary uses a model's members."""

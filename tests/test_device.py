@@ -8,7 +8,7 @@ import torch
 from problems import CARTPOLE, PENDULUM, WEAK_PENDULUM, pendulum_model, weak_pendulum_model
 
 import lmgtorch as lmg
-from lmgtorch.solvers.grid import tabled_backup
+from lmgtorch.solvers.grid import value_iteration
 from lmgtorch.solvers.solve import controller_for, prepare
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
@@ -63,7 +63,7 @@ def test_the_gpu_agrees_with_the_cpu_within_limits(axis, changes):
 @pytest.mark.parametrize("stored_entries", [0, 10**8])
 def test_value_iteration_on_the_gpu_agrees_with_the_cpu(monkeypatch, stored_entries):
     x, cpu = CARTPOLE.state.scatter(1000), lmg.solve(CARTPOLE, lmg.plants.CartPole().dynamics)
-    monkeypatch.setattr(tabled_backup, "MOST_STORED_ENTRIES", stored_entries)
+    monkeypatch.setattr(value_iteration, "MOST_STORED_ENTRIES", stored_entries)
     gpu = lmg.solve(CARTPOLE, lmg.plants.CartPole().dynamics, device="cuda")
     torch.testing.assert_close(gpu.value(x), cpu.value(x), atol=0.1, rtol=1e-3)
 

@@ -11,12 +11,18 @@ import numpy as np
 import pytest
 import torch
 from commands import ROOT, assert_refused, assert_succeeded, evaluate, read_json, train
-from problems import WEAK_PENDULUM, closed_loop, weak_pendulum_model
+from problems import HEATER, WEAK_PENDULUM, closed_loop, weak_pendulum_model
 from scipy.interpolate import RegularGridInterpolator
 from scipy.special import logsumexp
+from torch.overrides import TorchFunctionMode
 
 import lmgtorch as lmg
-from lmgtorch.solvers.grid import tabled_backup, value_iteration
+from lmgtorch.solvers.grid import compact_table, successor_table, value_iteration
+from lmgtorch.basis.multilinear import Multilinear
+from lmgtorch.solvers.grid.actions import actions_of
+from lmgtorch.solvers.grid.equation import Equation
+from lmgtorch.solvers.grid.matrix_table import MatrixTable
+from lmgtorch.solvers.solve import prepare
 
 CARTS = lmg.Task(
     state=lmg.Space(a=lmg.Range(-1, 1), b=lmg.Range(-1, 1), da=lmg.Range(-2, 2), db=lmg.Range(-2, 2)),
@@ -64,26 +70,62 @@ def plain_values(task, alpha, temperature, lookahead):
 @pytest.mark.parametrize(("alpha", "lookahead"), [(0, 1), (0.8, 3), (1, 2)])
 @pytest.mark.parametrize("horizon", HORIZONS)
 def test_value_iteration_reaches_what_plain_iteration_does(monkeypatch, horizon, alpha, lookahead):
-    monkeypatch.setattr(value_iteration, "TOLERANCE", 1e-7)
     monkeypatch.setattr(value_iteration, "_COARSEST", 1000)
     task = dataclasses.replace(CARTS, **HORIZONS[horizon])
-    controller = lmg.solve(
-        task, carts_model, alpha, temperature=0.1, resolution=SMALL, lookahead=lookahead, min_share=0
-    )
+    options = {"temperature": 0.1, "resolution": SMALL, "lookahead": lookahead, "tolerance": 1e-7, "min_share": 0}
     values, average = plain_values(task, alpha, 0.1, lookahead)
-    assert controller.value(task.state.grid(SMALL).numpy()) == pytest.approx(values, abs=2e-3, rel=2e-4)
-    assert controller.average_cost == pytest.approx(average, abs=1e-4)
+    monkeypatch.setattr(compact_table, "_FUSED", compact_table._kernel)
+    for most in (10**8, 0):
+        monkeypatch.setattr(value_iteration, "MOST_STORED_ENTRIES", most)
+        controller = lmg.solve(task, carts_model, alpha, solver="value_iteration", local_law=False, **options)
+        assert controller.value(task.state.grid(SMALL).numpy()) == pytest.approx(values, abs=2e-3, rel=2e-4)
+        assert controller.average_cost == pytest.approx(average, abs=1e-4)
 
 
 @pytest.mark.parametrize(
     "changes", [{}, {"goal": lambda x: x[..., 0].abs() < 0.3}, {"forbidden": lambda x: x[..., 1] > 6}]
 )
-def test_value_iteration_agrees_with_newton_around_an_angle(monkeypatch, changes):
+def test_value_iteration_agrees_with_newton_around_an_angle(changes):
     task, x = dataclasses.replace(WEAK_PENDULUM, **changes), WEAK_PENDULUM.state.scatter(300)
-    newton = lmg.solve(task, weak_pendulum_model, resolution=(48, 49))
-    monkeypatch.setattr(value_iteration, "TOLERANCE", 1e-6)
-    iterated = lmg.solve(task, weak_pendulum_model, solver="value_iteration", resolution=(48, 49))
-    torch.testing.assert_close(iterated.value(x), newton.value(x), atol=0.05, rtol=1e-3)
+    newton, iterated = (
+        lmg.solve(task, weak_pendulum_model, solver=solver, resolution=(48, 49), tolerance=1e-8, local_law=False)
+        for solver in ("newton", "value_iteration")
+    )
+    torch.testing.assert_close(iterated.value(x), newton.value(x), atol=1e-3, rtol=1e-5)
+
+
+@pytest.mark.parametrize("alpha", [0, 1])
+def test_value_iteration_agrees_with_newton_on_a_plant_that_takes_thousands_of_steps(alpha):
+    def slow(x, u):
+        return x + (10 - x + 40 * u) / 3000
+
+    problem, x = prepare(HEATER, slow, alpha)[0], HEATER.state.scatter(50)
+    newton, iterated = (
+        kind(resolution=201, tolerance=1e-8, local_law=False).solve(problem)
+        for kind in (lmg.solvers.Newton, lmg.solvers.ValueIteration)
+    )
+    assert (iterated.cut_at, newton.cut_at) == (None, None)
+    torch.testing.assert_close(iterated.value(x), newton.value(x), atol=0.1, rtol=1e-4)
+
+
+class Waits(TorchFunctionMode):
+    """Counts the calls that would make a GPU's host wait for it."""
+
+    count = 0
+
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        is_wait = function.__name__ in ("item", "tolist", "cpu", "nonzero", "__bool__", "__float__", "__int__")
+        self.count += is_wait and sys._getframe(1).f_code.co_name != "_least_squares"  # which works on the host
+        return function(*args, **kwargs or {})
+
+
+@pytest.mark.parametrize("solver", [lmg.solvers.Newton, lmg.solvers.ValueIteration])
+def test_the_inner_loops_do_not_wait_for_the_device(solver):
+    problem = prepare(WEAK_PENDULUM, weak_pendulum_model, 0.75)[0]
+    assert problem.target.rest is not None
+    with Waits() as waits:
+        solver(resolution=(48, 49), tolerance=1e-6, local_law=False).solve(problem)
+    assert 10 < waits.count < 200  # against some hundreds of products with the chain
 
 
 @pytest.mark.parametrize("changes", [{}, {"goal": lambda x: (x[..., :2].abs() < 0.3).all(-1)}])
@@ -96,20 +138,18 @@ def test_states_with_no_way_back_do_not_stop_value_iteration(changes):
     assert controller.value([1, 0, 2, 0]) > 100 * controller.value([-0.5, 0, 0, 0])
 
 
-@pytest.mark.filterwarnings("error:The solver's kernel cannot be compiled")
-@pytest.mark.parametrize("compiled", [False, pytest.param(True, marks=needs_cpp_compiler)])
-def test_the_fused_kernel_gives_what_the_matrix_does(monkeypatch, compiled):
-    stored = lmg.solve(CARTS, carts_model, resolution=9)
-    monkeypatch.setattr(tabled_backup, "MOST_STORED_ENTRIES", 0)
-    monkeypatch.setattr(tabled_backup, "_CHUNK", {"cpu": 7001})
-    if not compiled:
-        monkeypatch.setattr(tabled_backup, "_FUSED", tabled_backup._backup)
-    torch.testing.assert_close(
-        lmg.solve(CARTS, carts_model, resolution=9).value_function.weights,
-        stored.value_function.weights,
-        atol=1e-3,
-        rtol=0,
-    )
+@needs_cpp_compiler
+def test_the_compiled_kernel_gives_what_the_matrix_does(monkeypatch):
+    monkeypatch.setattr(successor_table, "_CHUNK", {"cpu": 7001})
+    problem, basis = prepare(CARTS, carts_model, 0.75)[0], Multilinear(CARTS.state, 9)
+    equation = Equation(problem.modelled, problem.game, cost_scale=2, tolerance=1e-3)
+    baseline, values = actions_of(CARTS).baseline(problem, basis), CARTS.cost(basis.nodes("cpu")).sin()
+    compact, matrix = (kind(equation, basis, baseline) for kind in (compact_table.CompactTable, MatrixTable))
+    torch.testing.assert_close(*(each.measure(equation, values).change for each in (compact, matrix)), atol=1e-4, rtol=0)
+    with torch.profiler.profile() as profile:
+        compact.measure(equation, values)
+    operations = {event.key.split(":")[0] if "Compiled" in event.key else event.key for event in profile.events()}
+    assert ("Torch-Compiled Region" in operations, "aten::exp_" in operations) == (True, False)
 
 
 def test_a_lookahead_survives_saving(tmp_path):
@@ -142,9 +182,9 @@ def interrupted(folder, model=carts_model):
 
 @pytest.fixture
 def backups(monkeypatch):
-    monkeypatch.setattr(value_iteration, "TOLERANCE", 1e-9)
-    calls, real = [], tabled_backup.TabledBackup.__call__
-    monkeypatch.setattr(tabled_backup.TabledBackup, "__call__", lambda *given: calls.append(1) or real(*given))
+    monkeypatch.setattr(value_iteration.ValueIteration, "default_tolerance", 1e-9)
+    calls, real = [], successor_table.SuccessorTable._iterate
+    monkeypatch.setattr(successor_table.SuccessorTable, "_iterate", lambda *given: calls.append(1) or real(*given))
     return calls
 
 
@@ -155,7 +195,7 @@ def test_a_solve_resumes_to_the_same_bits(tmp_path, backups):
     backups.clear()
     resumed = lmg.solve(CARTS, carts_model, resolution=9, checkpoint=tmp_path)
     assert torch.equal(resumed.value_function.weights, whole.value_function.weights)
-    assert (resumed.diagnostics, len(backups) < in_all - 60) == (whole.diagnostics, True)
+    assert (resumed.diagnostics, len(backups) <= in_all - 3) == (whole.diagnostics, True)
 
 
 @pytest.mark.parametrize("fault", ["another model", "another alpha", "renamed", "damaged"])

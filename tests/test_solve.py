@@ -130,7 +130,8 @@ def test_gmres_matches_a_direct_solve(size):
     generator = torch.Generator().manual_seed(size)
     matrix = torch.eye(size) + torch.randn(size, size, generator=generator, dtype=torch.float64) / (1.2 * size**0.5)
     right_side = torch.randn(size, generator=generator, dtype=torch.float64)
-    solution, _ = gmres(matrix.mv, right_side, reduction=1e-11, cycles=5)
+    solution, residual, _ = gmres(matrix.mv, right_side, reduction=1e-11, vectors=200, check_every=20, cycles=5)
+    torch.testing.assert_close(residual, right_side - matrix @ solution)
     torch.testing.assert_close(solution, torch.linalg.solve(matrix, right_side))
 
 

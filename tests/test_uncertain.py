@@ -13,7 +13,6 @@ from torch import nn
 
 import lmgtorch as lmg
 from lmgtorch.game import Game
-from lmgtorch.solvers.grid import value_iteration
 
 LINE = lmg.Task(
     state=lmg.Space(x=lmg.Range(-2, 2)),
@@ -49,15 +48,14 @@ def plain_values(alpha, deviation=0.0, cost=lambda x, u: x**2 + 0 * u, gains=GAI
 
 
 def values(model, alpha, solver="newton", task=LINE):
-    options = {"resolution": NODES, "action_nodes": 5, "min_share": 0, "local_law": False}
+    options = {"resolution": NODES, "action_nodes": 5, "tolerance": 1e-7, "min_share": 0, "local_law": False}
     controller = lmg.solve(task, model, alpha, temperature=TEMPERATURE, solver=solver, **options)
     return controller.value(task.state.grid([NODES]).numpy())
 
 
 @pytest.mark.parametrize("solver", ["newton", "value_iteration"])
 @pytest.mark.parametrize("alpha", [0, 0.4, 0.9])
-def test_v_is_that_of_the_worst_members_and_of_their_mean_noise(monkeypatch, solver, alpha):
-    monkeypatch.setattr(value_iteration, "TOLERANCE", 1e-7)
+def test_v_is_that_of_the_worst_members_and_of_their_mean_noise(solver, alpha):
     for model in ([*map(with_gain, GAINS)], stacked):
         assert values(model, alpha, solver) == pytest.approx(plain_values(alpha), abs=2e-3)
     noisy = values(lambda x, u: (stacked(x, u), x.new_tensor(0.09).log()), alpha, solver)
@@ -82,8 +80,7 @@ def joint_cost(x, u):
 
 
 @pytest.mark.parametrize("solver", ["newton", "value_iteration"])
-def test_a_cost_of_state_and_action_is_solved_and_stored(monkeypatch, tmp_path, solver):
-    monkeypatch.setattr(value_iteration, "TOLERANCE", 1e-7)
+def test_a_cost_of_state_and_action_is_solved_and_stored(tmp_path, solver):
     task = dataclasses.replace(LINE, cost=lambda x, u: joint_cost(x[..., 0], u[..., 0]))
     assert values(with_gain(0.2), 0.5, solver, task) == pytest.approx(plain_values(0.5, 0, joint_cost, [0.2]), abs=2e-3)
     controller = lmg.solve(task, with_gain(0.2), local_law=False, solver=solver)

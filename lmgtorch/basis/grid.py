@@ -10,8 +10,9 @@ from collections.abc import Sequence
 from typing import ClassVar, NamedTuple, Self
 
 import torch
-from jaxtyping import Float
+from jaxtyping import Float, Int
 from torch import Tensor
+from torch.nn.functional import pad
 
 from lmgtorch.basis.base import Basis, LinearMap, outer_product
 from lmgtorch.hardware import PerDevice
@@ -69,19 +70,8 @@ class GridBasis(Basis):
         return int(self.order ** len(self.space))
 
     def sampler(self, x: Tensor) -> LinearMap:
-        return self.sampler_at(*self._locate(x))
-
-    def sampler_at(self, columns: Tensor, position: Float[Tensor, "n state"]) -> LinearMap:
-        entries = outer_product(self._shapes(position).unbind(1)).flatten()
-        row_starts = torch.arange(
-            0, len(entries) + 1, self.numbers_per_state, dtype=torch.int32, device=position.device
-        )
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Sparse")  # torch announces on first use that CSR is in beta
-            size = (len(position), self.weight_count)
-            return torch.sparse_csr_tensor(
-                row_starts, columns.flatten().int(), entries, size, check_invariants=False
-            ).mv
+        columns, position = self._locate(x)
+        return sparse_rows(columns, outer_product(self._shapes(position).unbind(1)), self.weight_count).mv
 
     def value(self, weights: Tensor, x: Tensor) -> Tensor:
         columns, position = self._locate(x)
@@ -135,6 +125,17 @@ class GridBasis(Basis):
             strides=strides.to(like.device),
             offsets=(corners @ strides).to(like.device),
         )
+
+
+def sparse_rows(
+    columns: Int[Tensor, "n width"], entries: Float[Tensor, "n width"], size: int, counts: Tensor | None = None
+) -> Tensor:
+    """A matrix with `size` columns. With `counts`, each of its rows is the sum of that many of the given ones."""
+    rows = torch.arange(len(columns) + 1, device=columns.device) if counts is None else pad(counts.cumsum(0), (1, 0))
+    parts = rows.int() * columns.shape[1], columns.flatten().int(), entries.flatten()
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Sparse")  # torch announces on first use that CSR is in beta
+        return torch.sparse_csr_tensor(*parts, (len(rows) - 1, size), check_invariants=False)
 
 
 def _with_even_cells(space: Space, cells: Sequence[float]) -> tuple[int, ...]:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 import torch
-from jaxtyping import Float
+from jaxtyping import Float, Int
 from torch import Tensor
 
 from lmgtorch.basis.base import LinearMap
@@ -40,6 +40,20 @@ class Multilinear(GridBasis):
         """`value` for several functions at once."""
         columns, position = self._locate(x)
         return interpolate(weights[columns].unbind(1), position[..., None].unbind(1))
+
+    def nodes_of_cells(self, device: torch.device) -> Int[Tensor, "weights corners"]:
+        """From a cell's first weight to the nodes at its corners. Other weights' rows have no meaning."""
+        nodes = self.fitter(device)(torch.arange(self.node_count, dtype=torch.int32, device=device))
+        offsets = self.corner_offsets(nodes.new_empty(0, dtype=torch.float64)).tolist()
+        return torch.stack([nodes.roll(-offset) for offset in offsets], dim=1)
+
+    @staticmethod
+    def corner_weights(position: Float[Tensor, "state k n"]) -> Float[Tensor, "corners k n"]:
+        weights = position.new_ones(2 ** len(position), *position.shape[1:])
+        for axis, fraction in enumerate(reversed(position.unbind())):
+            lower, upper = weights[: 2 ** (axis + 1)].chunk(2)
+            lower -= torch.mul(lower, fraction, out=upper)
+        return weights
 
     def _shapes(self, position: Tensor) -> Tensor:
         return torch.stack([1 - position, position], dim=-1)

@@ -22,8 +22,8 @@ from lmgtorch.solvers.remedies import Attempt, remedied, sharpened
 from lmgtorch.solvers.riccati import Riccati
 from lmgtorch.task import Task
 
-# By the number of state axes. Newton's method gains more digits, but past this it takes too long.
-_MOST_NODES_FOR_NEWTON = {1: 400_000, 2: 400_000, 3: 70_000}
+# By the number of state axes. A larger grid is solved only to value iteration's own tolerance, to save time.
+_MOST_NODES_FOR_MORE_DIGITS = {1: 400_000, 2: 400_000, 3: 70_000}
 # Up to the first number of state axes a default grid is useful, and up to the second it is still worth a try.
 _USEFUL_GRID_AXES, _MOST_GRID_AXES = 4, 6
 _NEARLY_AS_PREDICTED = 1.25
@@ -141,9 +141,11 @@ class Auto(GridOptions, Solver):
         basis = Newton(basis=self.basis, **options).bases(task)[0]
         if self.quick and self.resolution is None:
             options["resolution"] = basis.coarser().resolution
-        if basis.name == "multilinear" and basis.node_count > _MOST_NODES_FOR_NEWTON.get(len(task.state), 0):
-            return ValueIteration(**options)
-        return Newton(basis=self.basis, **options)
+        if basis.name != "multilinear":
+            return Newton(basis=self.basis, **options)
+        if self.tolerance is None and basis.node_count <= _MOST_NODES_FOR_MORE_DIGITS.get(len(task.state), 0):
+            options["tolerance"] = Newton.default_tolerance
+        return ValueIteration(**options)
 
 
 def _grid_axes(task: Task) -> int:

@@ -82,15 +82,16 @@ class ModelledTask:
         model = self.model.forward if members is None else self.model.member(members)
         still = _STILL * self.typical_move * (high - low)
         states, actions, moved = [x], [], [x.new_ones(len(x), 1, dtype=torch.bool)]
-        for step in range(steps):
-            actions.append(policy(x))
-            ahead = model(x, actions[-1] if noise is None else actions[-1] + noise[step])
-            moved.append(moved[-1] & ((ahead - centre).abs() < reach).all(-1, keepdim=True))
-            states.append(x := torch.where(moved[-1], ahead, x))
-            if step % _LOOK_EVERY == 0 and noise is None and ((x - states[-2]).abs() <= still).all():
-                for history in (states, actions, moved):
-                    history.extend(history[-1:] * (steps - 1 - step))
-                break
+        with torch.inference_mode():  # it takes a fifth off these small operations
+            for step in range(steps):
+                actions.append(policy(x))
+                ahead = model(x, actions[-1] if noise is None else actions[-1] + noise[step])
+                moved.append(moved[-1] & ((ahead - centre).abs() < reach).all(-1, keepdim=True))
+                states.append(x := torch.where(moved[-1], ahead, x))
+                if step % _LOOK_EVERY == 0 and noise is None and ((x - states[-2]).abs() <= still).all():
+                    for history in (states, actions, moved):
+                        history.extend(history[-1:] * (steps - 1 - step))
+                    break
         return Path(torch.stack(states), torch.stack(actions).nan_to_num(), torch.stack(moved[1:])[..., 0])
 
     def step_costs(self, path: Path) -> Float[Tensor, "steps n"]:

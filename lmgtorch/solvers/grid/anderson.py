@@ -31,7 +31,7 @@ class Anderson:
         self._last = result, change, size
         if not (extrapolate and self._moves):
             return result
-        gram = torch.tensor([[float(a @ b) for a in (*self._turns, change)] for b in self._turns], dtype=torch.float64)
+        gram = torch.stack([torch.stack([a @ b for a in (*self._turns, change)]) for b in self._turns]).cpu().double()
         products, target = gram[:, :-1], gram[:, -1]
         shares = torch.linalg.pinv(products + _RIDGE * products.diag().diag(), hermitian=True) @ target
         guess = result.clone()

@@ -21,11 +21,11 @@ from lmgtorch.errors import InputError, SolveError
 from lmgtorch.solvers.grid.actions import actions_of
 from lmgtorch.solvers.grid.backup import MOST_PREPARED_ENTRIES, Backup
 from lmgtorch.solvers.grid.equation import Equation, Solution
-from lmgtorch.solvers.grid.gmres import KRYLOV_VECTORS, gmres
+from lmgtorch.solvers.grid.gmres import gmres
 from lmgtorch.solvers.grid.solver import GridSolver, Method
 from lmgtorch.task import Function, Task
 
-TOLERANCE = 1e-6
+_KRYLOV_VECTORS = 200
 _BASES: dict[str, type[Basis]] = {basis.name: basis for basis in (Multilinear, Spline, RBF)}
 
 
@@ -50,7 +50,7 @@ class Newton(GridSolver):
     def memory(self, basis: Basis, baseline: Baseline, device: torch.device) -> int:
         successors = basis.node_count * baseline.successor_count
         prepared = 18 * min(successors * basis.numbers_per_state, MOST_PREPARED_ENTRIES)
-        vectors = 8 * (basis.node_count * (KRYLOV_VECTORS + 20) + 4 * basis.weight_count)
+        vectors = 8 * (basis.node_count * (_KRYLOV_VECTORS + 20) + 4 * basis.weight_count)
         return prepared + vectors + 8 * successors * (len(basis.space) + 4) + basis.fitting_bytes
 
 
@@ -73,13 +73,15 @@ def _solve(
     size = equation.relative_rms(drop_mean(change))
     report(size)
     for _ in range(max_steps):
-        if size < TOLERANCE:
+        if size < equation.tolerance:
             break
         residual = drop_mean(change)
         operator = partial(_damped, backup.derivative(fit(values)), fit, drop_mean, damping)
-        step, reduction = gmres(operator, residual, reduction=0.02, cycles=3)
+        step, left, reduction = gmres(
+            operator, residual, reduction=0.02, vectors=_KRYLOV_VECTORS, check_every=20, cycles=3
+        )
         trial = backup(fit(values + step)) - (values + step)
-        predicted = residual - operator(step) + damping * step
+        predicted = left + damping * step
         surprise = equation.relative_rms(drop_mean(trial) - predicted) / size
         if surprise < 2 and reduction < 0.9:  # written so that NaN rejects the step
             values, change = values + step, trial
@@ -88,8 +90,12 @@ def _solve(
         else:
             damping = max(8 * damping, 1e-4)
         report(size)
-    if not size < TOLERANCE:
-        raise SolveError(_failure(equation, basis, max_steps, size))
+    if not size < equation.tolerance:
+        raise SolveError(
+            f"the solve did not converge in {max_steps} steps on a {basis} basis: the residual is still {size:.2g} of "
+            "the largest one-step cost. Raise the temperature, the resolution or max_steps, and check that "
+            f"{equation.condition}"
+        )
     if equation.task.horizon != "average cost":
         return Solution(basis, baseline, fit(values), 0.0)
     lowest = basis.sampler(nodes)(fit(values)).min()
@@ -107,15 +113,3 @@ def _drop_mean(values: Tensor) -> Tensor:
 
 def _unchanged(values: Tensor) -> Tensor:
     return values
-
-
-def _failure(equation: Equation, basis: Basis, steps: int, size: float) -> str:
-    reach = {
-        "average cost": "the actions can move every state that the cost depends on (or set a discount)",
-        "first exit": "the goal can be reached from everywhere in the ranges (or set a discount)",
-        "discounted": "the model is smooth",
-    }[equation.task.horizon]
-    return (
-        f"the solve did not converge in {steps} steps on a {basis} basis: the residual is still {size:.2g} of the "
-        f"largest one-step cost. Raise the temperature, the resolution or max_steps, and check that {reach}"
-    )

@@ -36,6 +36,8 @@ class Paper(GridSolver):
 
     def validate(self, task: Task, device: torch.device) -> None:
         super().validate(task, device)
+        if self.tolerance is not None:
+            raise InputError("tolerance does not apply to solver=paper, which solves by least squares")
         if task.horizon == "discounted":
             raise InputError("a discounted game is not linear in z, so solver=paper cannot solve it; use solver=spline")
 
@@ -77,7 +79,7 @@ def _solve(
     if exponent:
         _require_positive(basis.sampler(basis.space.grid([2 * n for n in basis.node_counts], equation.device))(weights))
     solution = Solution(basis, baseline, weights, average_cost)
-    report(equation.relative_rms(backup(weights) - average_cost - solution.value(nodes)))
+    report(equation.relative_rms(backup(weights) - average_cost - solution(nodes)))
     return solution
 
 

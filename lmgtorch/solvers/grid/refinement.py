@@ -26,7 +26,7 @@ def refine(
     if equation.task.goal is not None:
         with suppress(SolveError):  # without it, the shift counts as too large
             coarser = solve_on(bases[0].coarser(), baseline, start)
-            start = start or coarser.value
+            start = start or coarser
         baseline = baseline.refined()
     while True:
         try:
@@ -38,7 +38,7 @@ def refine(
                 raise
             bases, start = bases[1:2], None  # too coarse a basis may have no solution; one finer try tells
             continue
-        measured, start = measure(equation, solution, coarser), solution.value
+        measured, start = measure(equation, solution, coarser), solution
         finest = solution, measured
         if measured.wants_finer_quadrature and _affordable(bases[0], baseline.refined()):
             baseline = baseline.refined()

@@ -34,7 +34,7 @@ class Residuals(NamedTuple):
 
 
 def measure(equation: Equation, solution: Solution, coarser: Solution | None) -> Residuals:
-    (basis, baseline, weights, average_cost), task = solution, equation.task
+    (basis, baseline, weights, average_cost, _), task = solution, equation.task
     probes = task.state.scatter(_PROBES, equation.device)
     probes = probes[~task.in_goal(probes)]
     backup = Backup(equation, basis, baseline, probes, reused=False)
@@ -42,7 +42,7 @@ def measure(equation: Equation, solution: Solution, coarser: Solution | None) ->
     if baseline.refined() is not baseline:
         backup = Backup(equation, basis, baseline.refined(), probes, reused=False)
         finer = backup(weights)
-    value = solution.value(probes)
+    value = solution(probes)
     residual, quadrature = finer - average_cost - value, finer - as_solved
     if task.goal is None and not task.bounded:
         return Residuals(equation.relative_rms(residual), equation.relative_rms(quadrature))
@@ -54,8 +54,6 @@ def measure(equation: Equation, solution: Solution, coarser: Solution | None) ->
     ]
     if task.goal is None:
         return Residuals(*medians)
-    shift = (
-        math.inf if coarser is None else float((value - coarser.value(probes)).abs().median() / value.abs().median())
-    )
+    shift = math.inf if coarser is None else float((value - coarser(probes)).abs().median() / value.abs().median())
     at_goal = float(quadrature[~away].square().mean().sqrt() / value[~away].std()) if (~away).sum() > 1 else 0.0
     return Residuals(medians[0], medians[1], shift, at_goal)

@@ -26,7 +26,7 @@ from lmgtorch.task import Function, Task
 from lmgtorch.values.grid import GridValue
 
 LONG_HORIZON = 10_000  # steps
-_SMALL_RESIDUAL = 0.03
+_SMALL_RESIDUAL, _ROUGH_TOLERANCE = 0.03, 1e-3
 
 Report = Callable[[float], None]
 Method = Callable[[Equation, Basis, Baseline, Function | None, int, Report], Solution]
@@ -39,6 +39,7 @@ class GridOptions:
     resolution: Nodes or centres along each state axis. By default it is raised until the residual is small.
     action_nodes: Nodes along each action axis that is not a Choice.
     lookahead: With limits, the steps for which an action is held when planning. The default suits the grid.
+    tolerance: The residual at which a solve ends, as a share of the largest one-step cost.
     max_steps: The most steps of one solve on one grid.
     local_law: Whether the local law takes over near the target, in a task that has one.
     memory_gb: What the solve may take. The default is all that is free.
@@ -48,6 +49,7 @@ class GridOptions:
     resolution: int | Sequence[int] | None = None
     action_nodes: int | None = None
     lookahead: int | None = None
+    tolerance: float | None = None
     max_steps: int = 150
     local_law: bool = True
     memory_gb: float | None = None
@@ -57,8 +59,9 @@ class GridOptions:
         object.__setattr__(self, "max_steps", checks.whole("max_steps", self.max_steps, least=1))
         if self.lookahead is not None:
             object.__setattr__(self, "lookahead", checks.whole("lookahead", self.lookahead, least=1))
-        if self.memory_gb is not None:
-            checks.positive("memory_gb", self.memory_gb)
+        for name in ("tolerance", "memory_gb"):
+            if getattr(self, name) is not None:
+                checks.positive(name, getattr(self, name))
         checks.flag("local_law", self.local_law)
         checks.finite("checkpoint_seconds", self.checkpoint_seconds)
 
@@ -66,6 +69,7 @@ class GridOptions:
 @dataclass(frozen=True, kw_only=True)
 class GridSolver(GridOptions, Solver):
     name: ClassVar[str]
+    default_tolerance: ClassVar[float] = 1e-6
 
     @abstractmethod
     def kind_of_basis(self, task: Task) -> type[Basis]: ...
@@ -109,19 +113,22 @@ class GridSolver(GridOptions, Solver):
             return method(equation, basis, baseline, start, self.max_steps, report)
 
         checkpoints = None if problem.checkpoint is None else Checkpoints(problem.checkpoint, self.checkpoint_seconds)
-        exact = Equation(modelled, problem.game, baseline.lookahead * modelled.costs.scale, self.memory_gb, checkpoints)
+        scale = baseline.lookahead * modelled.costs.scale
+        exact = Equation(
+            modelled, problem.game, scale, self.tolerance or self.default_tolerance, self.memory_gb, checkpoints
+        )
         # States with no way back have an infinite v, which would fail the solve for all states. So it starts with a
         # long horizon, and goes on without one if that still converges.
         is_cut = actions.may_have_no_way_back and task.discount is None
-        long_game = dataclasses.replace(problem.game, discount=1 - 1 / LONG_HORIZON)
-        first = dataclasses.replace(exact, game=long_game) if is_cut else exact
+        cut = dataclasses.replace(exact, game=dataclasses.replace(problem.game, discount=1 - 1 / LONG_HORIZON))
+        first = dataclasses.replace(cut, tolerance=max(exact.tolerance, _ROUGH_TOLERANCE)) if is_cut else exact
         solution, measured = refine(first, partial(solve_on, first), bases, baseline, problem.guess)
         if is_cut:
             try:
-                solution = solve_on(exact, solution.basis, solution.baseline, solution.value, _stopping_if_stalled())
+                solution = solve_on(exact, solution.basis, solution.baseline, solution, _stopping_if_stalled())
                 is_cut = False
             except SolveError:
-                pass
+                solution = solve_on(cut, solution.basis, solution.baseline, solution)
 
         value = _value_function(problem, solution)
         finer = [round(1.5 * count) for count in solution.basis.resolution]
@@ -164,7 +171,7 @@ def _stopping_if_stalled() -> Report:
 
 
 def _value_function(problem: Problem, solution: Solution) -> GridValue:
-    task, (basis, baseline, weights, _) = problem.task, solution
+    task, (basis, baseline, weights, *_) = problem.task, solution
     marks_goal = task.goal is not None and not baseline.pins_goal
     discount, floor = problem.game.discount**baseline.lookahead, baseline.lookahead * problem.modelled.costs.floor
     offset = floor / (1 - discount) if discount < 1 else 0.0
