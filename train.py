@@ -3,11 +3,11 @@
 import hydra
 from omegaconf import DictConfig
 
-from lmgtorch.cli.messages import with_plain_errors
+from lmgtorch.cli.command import as_command
 from lmgtorch.cli.train import job
 
 
-@with_plain_errors
+@as_command
 @hydra.main(config_path="conf", config_name="train", version_base="1.3")
 def main(config: DictConfig) -> None:
     job(config)

@@ -42,6 +42,18 @@ def test_an_installed_copy_trains_and_evaluates(tmp_path, route):
     assert read_json(metrics)["evaluation"][0]["success_rate"]["mean"] == 1
 
 
+@pytest.mark.parametrize(
+    ("script", "argument", "answer"),
+    [("train.py", "--help", "min_share"), ("train.py", "alhpa=1", "alhpa"), ("evaluate.py", "-h", "trust")],
+)
+def test_help_and_a_mistyped_key_are_answered_without_torch(script, argument, answer):
+    blocked = f"import runpy, sys; sys.modules['torch'] = None; runpy.run_path({script!r}, run_name='__main__')"
+    result = subprocess.run(
+        [sys.executable, "-c", blocked, argument], capture_output=True, text=True, cwd=ROOT, check=False
+    )
+    assert (answer in result.stdout + result.stderr, "Traceback" in result.stderr) == (True, False)
+
+
 def test_the_core_imports_without_hydra_or_gymnasium():
     absent = dict.fromkeys(["hydra", "omegaconf", "gymnasium", "pyarrow", "h5py", "filelock", "charset_normalizer"])
     blocked = f"import sys; sys.modules.update({absent})"

@@ -6,14 +6,15 @@ import hydra
 from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig
 
-from lmgtorch.cli.job import run_job
-from lmgtorch.cli.messages import with_plain_errors
+from lmgtorch.cli.command import as_command
 from lmgtorch.cli.own_configs import own_folders
-from lmgtorch.pipeline.kinds import evaluate
 
 
 def job(config: DictConfig) -> None:
+    from lmgtorch.cli.job import run_job  # noqa: PLC0415  (Hydra answers `--help` and a wrong key without torch)
+    from lmgtorch.pipeline.kinds import evaluate  # noqa: PLC0415
+
     run_job(config, "evaluation", partial(evaluate, own_folders=own_folders(HydraConfig.get())))
 
 
-main = with_plain_errors(hydra.main(config_path="pkg://lmgtorch.conf", config_name="evaluate", version_base="1.3")(job))
+main = as_command(hydra.main(config_path="pkg://lmgtorch.conf", config_name="evaluate", version_base="1.3")(job))

@@ -9,8 +9,8 @@ from hydra.experimental.callback import Callback
 from omegaconf import DictConfig, flag_override
 
 from lmgtorch import checks
+from lmgtorch.cli.command import AT_EXIT, print_error
 from lmgtorch.cli.job import FAILURE_PREFIX
-from lmgtorch.cli.messages import AT_EXIT, print_error
 from lmgtorch.errors import FileError, LmgError
 from lmgtorch.runs.files import members
 from lmgtorch.runs.folder import OutputFolder

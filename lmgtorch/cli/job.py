@@ -17,7 +17,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 import lmgtorch
 from lmgtorch import checks
-from lmgtorch.cli.messages import print_error
+from lmgtorch.cli.command import print_error
 from lmgtorch.cli.own_configs import own_folders, require_none_hidden
 from lmgtorch.config.settings import Settings
 from lmgtorch.errors import InputError, LmgError

@@ -3,13 +3,14 @@
 import hydra
 from omegaconf import DictConfig
 
-from lmgtorch.cli.job import run_job
-from lmgtorch.cli.messages import with_plain_errors
-from lmgtorch.pipeline.kinds import train
+from lmgtorch.cli.command import as_command
 
 
 def job(config: DictConfig) -> None:
+    from lmgtorch.cli.job import run_job  # noqa: PLC0415  (Hydra answers `--help` and a wrong key without torch)
+    from lmgtorch.pipeline.kinds import train  # noqa: PLC0415
+
     run_job(config, "run", train)
 
 
-main = with_plain_errors(hydra.main(config_path="pkg://lmgtorch.conf", config_name="train", version_base="1.3")(job))
+main = as_command(hydra.main(config_path="pkg://lmgtorch.conf", config_name="train", version_base="1.3")(job))

@@ -1,5 +1,7 @@
-"""A mistake at the command line gets a message, not a traceback."""
+"""What surrounds each command's process. A mistake gets a message, not a traceback."""
 
+import atexit
+import gc
 import io
 import os
 import sys
@@ -11,6 +13,7 @@ import yaml
 from hydra.errors import HydraException
 from omegaconf.errors import OmegaConfBaseException
 
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000
 AT_EXIT = ExitStack()
 """What must be undone when the command ends, even if the process goes on."""
 
@@ -19,12 +22,15 @@ def print_error(error: object) -> None:
     print(f"Error: {error}", file=sys.stderr, flush=True)
 
 
-def with_plain_errors(main: Callable[[], None]) -> Callable[[], None]:
+def as_command(main: Callable[[], None]) -> Callable[[], None]:
     """Wraps a Hydra entry point, for the errors that come before any job starts."""
 
     @wraps(main)
     def guarded() -> None:
         os.environ["HYDRA_FULL_ERROR"] = "1"  # Hydra then raises what it would otherwise print with a traceback
+        # Searching the imported modules for garbage, as they load and again at exit, would take a second.
+        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+        atexit.register(gc.freeze)
         if isinstance(sys.stdout, io.TextIOWrapper):  # a user's names may not fit the terminal's encoding
             sys.stdout.reconfigure(errors="backslashreplace")
         try:
