@@ -145,7 +145,9 @@ def test_the_compiled_kernel_gives_what_the_matrix_does(monkeypatch):
     equation = Equation(problem.modelled, problem.game, cost_scale=2, tolerance=1e-3)
     baseline, values = actions_of(CARTS).baseline(problem, basis), CARTS.cost(basis.nodes("cpu")).sin()
     compact, matrix = (kind(equation, basis, baseline) for kind in (compact_table.CompactTable, MatrixTable))
-    torch.testing.assert_close(*(each.measure(equation, values).change for each in (compact, matrix)), atol=1e-4, rtol=0)
+    torch.testing.assert_close(
+        *(each.measure(equation, values).change for each in (compact, matrix)), atol=1e-4, rtol=0
+    )
     with torch.profiler.profile() as profile:
         compact.measure(equation, values)
     operations = {event.key.split(":")[0] if "Compiled" in event.key else event.key for event in profile.events()}

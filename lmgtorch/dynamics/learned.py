@@ -93,16 +93,16 @@ class LearnedModel(nn.Module, ABC):
             if callback is not None:
                 callback(step._replace(step=steps[-1]))
 
-        def fit_to(rows: Tensor) -> Tensor:
+        def fit_to(rows: Tensor, fit: Callable[..., Tensor] = self._fit) -> Tensor:
             part = used[rows]
             inputs = self._raw_inputs(part.state, part.action)
             self.input_mean, self.input_scale = inputs.mean(0), spread(inputs)
             change = self.system.state.wrap(part.next_state - part.state)
-            return self._fit(part, change, held_out[rows], seeds.stream(seed, "fit"), partial(report, after=steps[-1]))
+            return fit(part, change, held_out[rows], seeds.stream(seed, "fit"), partial(report, after=steps[-1]))
 
         rows = torch.arange(len(used))
         if len(rows) > _MOST_ROWS_REFITTED:  # a sample finds the outliers, so that all rows are fitted only once
-            fit_to(rows[:: 10 * len(rows) // _MOST_ROWS_REFITTED])
+            fit_to(rows[:: 10 * len(rows) // _MOST_ROWS_REFITTED], self._fit_roughly)
             rmse = fit_to(rows := rows[~self._missed(used)])
         else:
             rmse = fit_to(rows)
@@ -154,6 +154,12 @@ class LearnedModel(nn.Module, ABC):
         self, data: Transitions, change: Tensor, held_out: Tensor, seed: int, callback: FitCallback
     ) -> Float[Tensor, " state"]:
         """Fit `_change`, and return the held-out RMSE. A model that cross-validates has no use for `held_out`."""
+
+    def _fit_roughly(
+        self, data: Transitions, change: Tensor, held_out: Tensor, seed: int, callback: FitCallback
+    ) -> Tensor:
+        """Well enough to tell the outliers."""
+        return self._fit(data, change, held_out, seed, callback)
 
     @abstractmethod
     def _change(self, x: Tensor, u: Tensor) -> Tensor: ...

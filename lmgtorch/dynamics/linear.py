@@ -28,7 +28,7 @@ class Linear(LearnedModel):
         return self._features(x, u) @ self.weights
 
     def _fit(self, data: Transitions, change: Tensor, held_out: Tensor, seed: int, callback: FitCallback) -> Tensor:
-        regression = Regression(self._features, data, change, data.folds())
+        regression = Regression(lambda x, u: [self._features(x, u)], data, change, data.folds())
         fit = regression.fit(change.new_full((len(self.input_mean) + 1,), NO_PENALTY))
         self.weights = fit.weights
         callback(FitStep(1, float(fit.training_error.mean()), float(fit.fold_errors.mean())))

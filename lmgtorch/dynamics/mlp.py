@@ -85,7 +85,7 @@ class MLP(LearnedModel):
     def _fit(self, data: Transitions, change: Tensor, held_out: Tensor, seed: int, callback: FitCallback) -> Tensor:
         training = data[~held_out]
         regression = Regression(
-            lambda x, u: with_constant(self._inputs(x, u)), training, change[~held_out], training.folds()
+            lambda x, u: [with_constant(self._inputs(x, u))], training, change[~held_out], training.folds()
         )
         self.linear = regression.fit(change.new_full((len(self.input_mean) + 1,), NO_PENALTY)).weights
 

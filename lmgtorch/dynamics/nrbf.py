@@ -5,7 +5,7 @@ for each state component, the ridge penalty on the ψ terms and whether it has t
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -26,7 +26,7 @@ _CENTRE_COUNTS = (16, 64, 256)
 _ROWS_PER_CENTRE = 4
 _ROWS_FOR_KMEANS = 4000
 # Centres and widths are chosen on at most this many rows. The weights use them all.
-_ROWS_FOR_SEARCH = 25_000
+_ROWS_FOR_SEARCH = 12_500
 # In units of the mean distance from a centre to its nearest neighbour.
 _WIDTHS = (4.0, 2.0, 1.0, 0.5)
 # Strongest first: the first is as good as having no ψ terms.
@@ -109,15 +109,23 @@ class NRBF(LearnedModel):
         offsets = offsets - (gains * self.input_mean[-actions:, None, None]).sum(0)
         self.centres, self.widths, self.weights = best.centres, best.widths, torch.cat([*gains, offsets], dim=1)
 
-    def _features(self, centres: Tensor, widths: Tensor, x: Tensor, u: Tensor) -> Tensor:
+    def _features(self, centres: Tensor, widths: Tensor, x: Tensor, u: Tensor) -> list[Tensor]:
         inputs = self._inputs(x, u)
         state, action = inputs.split([len(widths), u.shape[-1]], dim=-1)
         # The state's own squared length is the same for every centre, so normalising removes it.
         pull = centres / widths**2
-        psi = (state @ pull.T - 0.5 * (pull * centres).sum(-1)).softmax(-1)
-        return torch.cat([with_constant(inputs), psi, (action[..., None] * psi[..., None, :]).flatten(-2)], dim=-1)
+        psi = torch.addmm(-0.5 * (pull * centres).sum(-1), state, pull.T).softmax(-1)
+        return [with_constant(inputs), psi, *(psi * each for each in action.split(1, dim=1))]
 
     def _fit(self, data: Transitions, change: Tensor, held_out: Tensor, seed: int, callback: FitCallback) -> Tensor:
+        return self._search(self._centre_counts(len(data)), data, change, seed, callback)
+
+    def _fit_roughly(
+        self, data: Transitions, change: Tensor, held_out: Tensor, seed: int, callback: FitCallback
+    ) -> Tensor:
+        return self._search(self._centre_counts(len(data))[:2][-1:], data, change, seed, callback)
+
+    def _search(self, counts: list[int], data: Transitions, change: Tensor, seed: int, callback: FitCallback) -> Tensor:
         tried, searched = 0, slice(None, None, math.ceil(len(data) / _ROWS_FOR_SEARCH))
         sample = data[searched]
 
@@ -131,10 +139,13 @@ class NRBF(LearnedModel):
             return candidate
 
         best = None
-        for count in self._centre_counts(len(data)):
+        for count in counts:
             centres = self._cluster(data, count, seed)
-            unit = _neighbour_distance(centres) * centres.new_ones(centres.shape[1])
-            winner = self._widen_axes(_narrow_while_better(centres, unit, attempt), attempt)
+            unit = _neighbour_distance(centres)
+            widths = [unit * width * centres.new_ones(centres.shape[1]) for width in _WIDTHS]
+            if best is not None and count == _CENTRE_COUNTS[-1]:  # these fits are slow, so it goes on from the last
+                widths = [best.widths * unit / _neighbour_distance(best.centres) * share for share in (1, 0.5, 0.25)]
+            winner = self._widen_axes(_narrow_while_better(centres, widths, attempt), attempt)
             if best is not None and winner.score > best.score - _WORTH_MORE_CENTRES:
                 best = winner if winner.beats(best) else best
                 break
@@ -174,20 +185,19 @@ class NRBF(LearnedModel):
         regression = Regression(partial(self._features, centres, widths), data, change, data.folds())
         additive = len(self.input_mean) + 1 + len(centres)
         full = additive + len(centres) * len(self.system.action)
-
-        def best_fit(size: int) -> Fit:
-            is_psi = torch.arange(size) > len(self.input_mean)
-            fits = [regression.fit(is_psi.double() * penalty + NO_PENALTY) for penalty in _PENALTIES]
-            return _simplest_good(fits, full, standard_errors=1)
-
-        fit = _simplest_good([best_fit(additive), best_fit(full)], full, standard_errors=2)
+        is_psi = (torch.arange(full) > len(self.input_mean)).double()
+        by_penalty = [regression.nested_fits(is_psi * penalty + NO_PENALTY, [additive, full]) for penalty in _PENALTIES]
+        by_size = [_simplest_good(fits, full, standard_errors=1) for fits in zip(*by_penalty, strict=True)]
+        fit = _simplest_good(by_size, full, standard_errors=2)
         return _Candidate(centres, widths, fit, regression.rmse(fit))
 
 
-def _narrow_while_better(centres: Tensor, unit: Tensor, attempt: Callable[[Tensor, Tensor], _Candidate]) -> _Candidate:
-    best = attempt(centres, _WIDTHS[0] * unit)
-    for width in _WIDTHS[1:]:
-        narrower = attempt(centres, width * unit)
+def _narrow_while_better(
+    centres: Tensor, widths: list[Tensor], attempt: Callable[[Tensor, Tensor], _Candidate]
+) -> _Candidate:
+    best = attempt(centres, widths[0])
+    for each in widths[1:]:
+        narrower = attempt(centres, each)
         if narrower.beats(best):
             best = narrower
         elif best.beats(narrower):  # a tie may only mean that both are too wide to see anything
@@ -195,7 +205,7 @@ def _narrow_while_better(centres: Tensor, unit: Tensor, attempt: Callable[[Tenso
     return best
 
 
-def _simplest_good(fits: list[Fit], size: int, standard_errors: float) -> Fit:
+def _simplest_good(fits: Sequence[Fit], size: int, standard_errors: float) -> Fit:
     """For each output, the first fit that the best one does not clearly beat, fold by fold."""
     errors = torch.stack([fit.fold_errors for fit in fits])
     outputs = torch.arange(errors.shape[-1])
