@@ -4,6 +4,7 @@ defaults:
 
 export: []  # any of onnx and c
 table_resolution: null  # the C export's nodes along each state axis; null: the solver's, raised if need be
+c_prefix: lmg  # what the names of the C export begin with; give each controller in a program its own
 overwrite: false  # replace a folder's results, once the new ones are complete
 
 hydra:

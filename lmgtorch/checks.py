@@ -7,6 +7,7 @@ from numbers import Integral, Real
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from lmgtorch.errors import InputError, ShapeError, TooLargeError
@@ -46,11 +47,16 @@ def flag(name: str, value: object) -> bool:
 
 
 def as_tensor(name: str, value: object) -> Tensor:
-    """A tensor as it is; anything else as a float64 copy, whatever its strides or byte order."""
+    """A tensor as it is, and anything else as a float64 copy."""
+    return value if isinstance(value, Tensor) else torch.from_numpy(as_array(name, value))
+
+
+def as_array(name: str, value: object) -> NDArray[np.float64]:
+    """A float64 copy, whatever the strides, the byte order or the device."""
     if isinstance(value, Tensor):
-        return value
+        value = value.double().numpy(force=True)
     try:
-        return torch.from_numpy(np.array(value, dtype=np.float64, order="C"))
+        return np.array(value, dtype=np.float64, order="C")
     except (TypeError, ValueError) as error:
         raise InputError(f"{name} must be an array of numbers: {error}") from error
 

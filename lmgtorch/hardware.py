@@ -116,12 +116,6 @@ def require_memory(needed: int, what: str, advice: str, device: torch.device = C
         raise TooLargeError(f"{what} needs about {needed / 1e9:,.3g} GB, and {free / 1e9:,.3g} GB is free; {advice}")
 
 
-def is_one_row(x: torch.Tensor) -> bool:
-    """Whether this is the single state of a control step. NumPy tests one in a fifth of torch's time."""
-    is_plain = x.is_cpu and x.dtype == torch.float64 and not x.requires_grad
-    return is_plain and not torch.compiler.is_exporting() and x.shape[0] == 1
-
-
 class PerDevice(Generic[Constants]):
     """Constant tensors, made once for each dtype and device. A control step is too short to make them anew."""
 

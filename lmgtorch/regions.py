@@ -16,7 +16,7 @@ from jaxtyping import Bool, Float, Int
 from scipy import ndimage
 from torch import Tensor
 
-from lmgtorch.hardware import PerDevice, is_one_row
+from lmgtorch.hardware import PerDevice
 from lmgtorch.parts import Part
 from lmgtorch.space import Angle, Range, Space
 
@@ -66,29 +66,10 @@ class RegionMap(Part):
         It errs toward touching, by up to a quarter of the move and a pixel. The grades matter to a state that is within
         that margin already, from which a move away must look better than a move through.
         """
-        if (
-            is_one_row(end)
-            and not start.requires_grad
-            and start.numel() == len(self.space)
-            and self._is_far(start, end)
-        ):
-            return end.new_zeros(end.shape[:-1])
         return self._depth(start, end).add(1).floor().clamp(0, _DEEPEST)
 
     def is_touched(self, start: Tensor, end: Tensor, slack: float = 0.0) -> Bool[Tensor, "*batch"]:
         return self._depth(start, end) >= -slack
-
-    def _is_far(self, start: Tensor, end: Tensor) -> bool:
-        """A quick test for a control step: whether the region is further from its state than any move is long."""
-        here, pixel, longest = start.numpy().ravel(), [], 0.0
-        moves = abs(end.numpy().reshape(-1, len(here)) - here).max(0).tolist()
-        for index, axis, count in zip(self.axes, self.extent.axes, self.clearance.shape, strict=True):
-            per_unit = count / (axis.high - axis.low)
-            if not (0 <= (place := (here.item(index) - axis.low) * per_unit) < count and math.isfinite(moves[index])):
-                return False
-            pixel.append(int(place))
-            longest = max(longest, moves[index] * per_unit)
-        return bool(self.clearance.numpy()[tuple(pixel)] > longest + 3)
 
     def _depth(self, start: Tensor, end: Tensor) -> Float[Tensor, "*batch"]:
         move = self.space.wrap(end - start)

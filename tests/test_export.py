@@ -1,8 +1,9 @@
 """The exports, run as they would be deployed: the C compiled, the ONNX in onnxruntime."""
 
-import ctypes
+import copy
 import dataclasses
 import math
+import pickle
 import shutil
 import subprocess
 
@@ -11,16 +12,23 @@ import numpy as np
 import onnxruntime
 import pytest
 import torch
-from commands import assert_refused, read_json, train
+from c_code import (
+    FLAGS,
+    Compiled,
+    assert_compiled_acts_alike,
+    assert_fits_a_cortex_m,
+    far_and_near,
+    needs_compiler,
+    written,
+)
+from commands import assert_refused, assert_succeeded, read_json, train
 from problems import HEATER, WEAK_PENDULUM, heater_model, weak_pendulum_model
 from rigs import DISK, DT, SWING_UP, disk_log, held_noise, save
 
 import lmgtorch as lmg
-from lmgtorch.export.c_source import render
-from lmgtorch.export.portable import PortableController
+from lmgtorch.control.c import checked
+from lmgtorch.control.c.portable import Portable
 
-needs_compiler = pytest.mark.skipif(shutil.which("cc") is None, reason="no C compiler")
-FLAGS = ["-std=c99", "-pedantic", "-O2", "-Wall", "-Wextra", "-Werror", "-Wconversion", "-Wdouble-promotion"]
 AWKWARD = 'a */ "b" ??/\n#error é \\'
 MIXED = dataclasses.replace(
     WEAK_PENDULUM,
@@ -29,27 +37,27 @@ MIXED = dataclasses.replace(
     action_cost=None,
 )
 
-
-class Compiled:
-    def __init__(self, folder, system):
-        subprocess.run(
-            ["cc", *FLAGS, "-shared", "-fPIC", "controller.c", "-o", "controller.so", "-lm"], cwd=folder, check=True
-        )
-        self.library, self.actions = ctypes.CDLL(str(folder / "controller.so")), len(system.action)
-        self.feedback = (ctypes.c_float * 1000)()  # more than the struct takes
-        self.library.lmg_start(self.feedback)
-
-    def call(self, function, *arguments):
-        *context, inputs = arguments
-        action = (ctypes.c_float * self.actions)()
-        status = function(*context, (ctypes.c_float * len(inputs))(*inputs), action)
-        return status, list(action)
-
-    def action(self, state):
-        return self.call(self.library.lmg_action, state)
-
-    def step(self, readings):
-        return self.call(self.library.lmg_step, self.feedback, readings)
+THREE_CONTROLLERS = r"""
+#include <stdio.h>
+#include "target_controller.h"
+#include "action_controller.h"
+#include "most_controller.h"
+int main(void) {
+    target_feedback disk;
+    const float angle[TARGET_READINGS] = {3.1f}, temperature[ACTION_STATES] = {20.0f};
+    float volts[TARGET_ACTIONS], heat[ACTION_ACTIONS];
+    target_start(&disk);
+    if (target_step(&disk, angle, volts) || action_action(temperature, heat)) return 1;
+    printf("%f %f ", (double)volts[0], (double)heat[0]);
+    printf("%d %d %d", (int)most_state_at(3, 1), (int)most_state_at(2, 0), most_action(MOST_STATES, 0));
+    for (int state = 0; state < MOST_STATES; state++) {
+        long counts[MOST_ACTIONS] = {0};
+        for (long uniform = 0; uniform <= UINT16_MAX; uniform++) counts[most_action(state, (uint16_t)uniform)]++;
+        for (int k = 0; k < MOST_ACTIONS; k++) printf(" %ld", counts[k]);
+    }
+    return 0;
+}
+"""
 
 
 @pytest.fixture(scope="module")
@@ -66,15 +74,6 @@ def controllers(tmp_path_factory, exact_controller):
     }
 
 
-def far_and_near(space):
-    """Scattered states, with angles turns away and other axes up to half a range outside."""
-    x = space.scatter(400)
-    low, high, periodic = space.bounds(x)
-    return torch.where(
-        periodic, x + math.tau * (torch.arange(400.0)[:, None] % 7 - 3), 2 * x - (low + high) / 2
-    ).float()
-
-
 def assert_within_limits(controller, actions):
     for axis, column in zip(controller.action.axes, np.asarray(actions, dtype=float).T, strict=True):
         if isinstance(axis, lmg.Choice):
@@ -87,9 +86,7 @@ def assert_within_limits(controller, actions):
 @pytest.mark.parametrize("name", ["disk", "mixed", "gaussian", "heater", "law"])
 def test_the_c_code_acts_as_its_table_and_nearly_as_the_controller(controllers, tmp_path, name):
     controller = controllers[name]
-    table = PortableController(controller, controller.value_function.resolution)
-    for file, text in render(table).items():
-        (tmp_path / file).write_text(text, "ascii")
+    table = lmg.Controller(written(controller, tmp_path).contents)
     compiled, x = Compiled(tmp_path, controller.system), far_and_near(controller.state)
     statuses, actions = zip(*map(compiled.action, x.tolist()), strict=True)
     assert not any(statuses)
@@ -110,7 +107,8 @@ def test_the_compiled_controller_swings_the_disk_up_from_noisy_angles(controller
     made = lmg.export_c(controllers["disk"], tmp_path, DISK, lmg.plants.Disk(), SWING_UP)
     assert made.table.success_rate.mean == 1
     assert 2 * 129**2 < made.bytes < 50_000
-    compiled, twin = Compiled(tmp_path, DISK), PortableController(controllers["disk"], made.resolution).start()
+    compiled = Compiled(tmp_path, DISK)
+    twin = lmg.Controller(Portable(controllers["disk"].contents, made.resolution).contents).start()
     applied = [0.0]
 
     def policy(readings, rng):
@@ -128,7 +126,7 @@ def test_the_compiled_controller_swings_the_disk_up_from_noisy_angles(controller
 def test_near_the_target_the_c_code_is_the_local_law_itself(controllers, tmp_path, name):
     controller, trial = controllers[name], dataclasses.replace(SWING_UP, start={"th": 3.05, "omega": 0})
     made = lmg.export_c(controller, tmp_path, DISK, lmg.plants.Disk(), trial)
-    assert (made.resolution == ()) == (made.bytes < 300) == (name == "law")
+    assert (made.resolution == ()) == (made.bytes < 400) == (name == "law")
     compiled, feedback = Compiled(tmp_path, DISK), controller.start()
     for angle in math.pi + 0.01 * np.sin(np.arange(20) / 5):
         assert compiled.action([angle, 0.1])[1] == pytest.approx(controller([angle, 0.1]), abs=1e-4)
@@ -142,10 +140,95 @@ def test_a_law_that_is_gentler_far_away_saves_more_starts_and_is_exported(tmp_pa
     controller, plain = (lmg.solve(chain.task, chain.model, solver="riccati", gentleness=each) for each in (None, 1))
     assert controller.diagnostics.working_share > 2 * plain.diagnostics.working_share
     assert chain.against_regulator(controller, chain.starts(share=0.05))[0] < 1.07
-    for file, text in render(PortableController(controller, 2)).items():
-        (tmp_path / file).write_text(text, "ascii")
+    written(controller, tmp_path)
     compiled, x = Compiled(tmp_path, chain.task), chain.task.state.scatter(300) * torch.linspace(0, 0.5, 300)[:, None]
     np.testing.assert_allclose([compiled.action(row)[1] for row in x.tolist()], controller(x), atol=1e-3)
+
+
+@pytest.mark.skipif(shutil.which("arm-none-eabi-gcc") is None, reason="no Cortex-M cross-compiler")
+@pytest.mark.parametrize("name", ["disk", "mixed", "gaussian", "heater", "law", "finite"])
+def test_the_stated_flash_and_ram_hold_on_a_cortex_m(controllers, tmp_path, name):
+    assert_fits_a_cortex_m(finite_controller() if name == "finite" else controllers[name], tmp_path)
+
+
+def finite_controller():
+    world = lmg.tabular.GridWorld("S.@.\n.#..\n...G")
+    controller = lmg.tabular.solve(world.transitions(0.8), world.cost, alpha=0.9, terminal=world.terminal).controller()
+    controller.cells = torch.tensor(world.cells.copy())
+    return controller
+
+
+@needs_compiler
+def test_three_controllers_live_in_one_program(controllers, tmp_path):
+    """These prefixes are words that the source uses for names of its own."""
+    written(controllers["disk"], tmp_path, "target")
+    written(controllers["heater"], tmp_path, "action")
+    made = lmg.export_c(finite := finite_controller(), tmp_path, prefix="most")
+    assert made.files == ("most_controller.h", "most_controller.c")
+    (tmp_path / "main.c").write_text(THREE_CONTROLLERS)
+    subprocess.run(["cc", *FLAGS, *tmp_path.glob("*.c"), "-o", "main"], cwd=tmp_path, check=True)
+    found = list(map(float, subprocess.check_output(tmp_path / "main").split()))
+    assert found[:2] == pytest.approx([controllers["disk"].start()([3.1])[0], controllers["heater"]([20])[0]], abs=0.01)
+    assert found[2:5] == [finite.state_at(3, 1), -1, -1]
+    assert np.reshape(found[5:], (-1, 4)) / 2**16 == pytest.approx(finite.policy.numpy(), abs=4e-5)
+
+
+@pytest.mark.parametrize("prefix", ["", "2nd", "a b", "Left", "../x", "a\n", 3])
+def test_a_prefix_that_is_no_name_in_c_is_refused(tmp_path, prefix):
+    with pytest.raises(lmg.InputError, match="the prefix of the C names"):
+        lmg.export_c(finite_controller(), tmp_path, prefix=prefix)
+
+
+def test_a_run_replaces_its_own_c_files_and_no_others(tmp_path):
+    arguments = ["task=gridworld", "export=[c]", "pictures=false", "overwrite=true"]
+    assert "kB of flash" in train(tmp_path, *arguments, "c_prefix=left").out
+    (tmp_path / "my_controller.c").write_text("mine")
+    assert_succeeded(train(tmp_path, *arguments, "c_prefix=right"))
+    assert sorted(file.name for file in tmp_path.glob("*.[ch]")) == [
+        "my_controller.c",
+        "right_controller.c",
+        "right_controller.h",
+    ]
+
+
+@needs_compiler
+def test_the_compiled_feedback_swings_the_disk_up_as_the_eager_one_does(controllers):
+    controller, turns = controllers["disk"], 1e7 * math.tau  # which a float cannot resolve
+    feedback = controller.start(compiled=True)
+    angles = disk_log(lambda readings, rng: feedback([readings[-1] + turns])[0], 241)["th"]
+    assert (np.cos(angles[160:]) < -math.cos(0.25)).all()
+    assert feedback.estimator.state.abs().tolist() == [pytest.approx([math.pi, 0], abs=0.3)]
+    assert_compiled_acts_alike(
+        controller, math.pi + np.outer(np.sin(np.arange(40) / 5), [0.01, -0.02])[..., None], 0.03
+    )
+    assert controller.start(compiled=True)(torch.zeros(3, 1)).dtype == torch.float32
+    assert pickle.loads(pickle.dumps(controller)).state == controller.state
+
+
+@needs_compiler
+def test_the_compiled_feedback_gives_a_choice_exactly_and_is_built_again_only_after_a_change(controllers, monkeypatch):
+    controller = copy.deepcopy(controllers["mixed"])
+    actions = controller.start(compiled=True)(far_and_near(controller.state).numpy())
+    assert {0.7, -0.3} <= set(actions[:, 0]) <= {0.7, -0.3, 0.1}
+    assert -1.1 <= actions[:, 1].min() < actions[:, 1].max() <= 1.3
+    monkeypatch.setenv("CC", "no-such-compiler")
+    controller.start(compiled=True)
+    controller.value_function.weights *= 2
+    with pytest.raises(lmg.ExportError, match=r"needs a C compiler.*CC=no-such-compiler"):
+        controller.start(compiled=True)
+    monkeypatch.setenv("CC", "cc --no-such-option")
+    with pytest.raises(lmg.ExportError, match="could not build"):
+        controller.start(compiled=True)
+
+
+@needs_compiler
+def test_a_table_that_does_worse_on_the_model_is_refined_or_refused(controllers, monkeypatch):
+    controller = copy.deepcopy(controllers["disk"])
+    monkeypatch.setattr(checked, "default_resolutions", lambda contents: [(4, 3)])
+    with pytest.raises(lmg.ExportError, match="with a table of 4 x 3 nodes, it does clearly worse"):
+        controller.start(compiled=True)
+    monkeypatch.setattr(checked, "default_resolutions", lambda contents: [(4, 3), (64, 65)])
+    assert controller.start(compiled=True)([1.0]) == pytest.approx(controller.start()([1.0]), abs=0.2)
 
 
 def test_a_table_that_fails_in_closed_loop_is_not_written(controllers, tmp_path):

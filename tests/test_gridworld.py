@@ -113,7 +113,7 @@ def test_a_run_on_a_map_is_evaluated_elsewhere_without_it(tmp_path):
     [
         ("model=mlp", "model does not apply to a tabular task"),
         ("data.steps=5", "data.steps does not apply"),
-        ("export=[c]", "export does not apply"),
+        ("export=[onnx]", "does not apply to a tabular task"),
         ("+task.dt=1", "task.dt does not apply"),
         ("task.certainty=1.5", "from 0 to 1"),
         ("task.certainty=0", "keeps the start from the goal"),

@@ -17,8 +17,8 @@ from scipy.special import logsumexp
 from torch.overrides import TorchFunctionMode
 
 import lmgtorch as lmg
-from lmgtorch.solvers.grid import compact_table, successor_table, value_iteration
 from lmgtorch.basis.multilinear import Multilinear
+from lmgtorch.solvers.grid import compact_table, successor_table, value_iteration
 from lmgtorch.solvers.grid.actions import actions_of
 from lmgtorch.solvers.grid.equation import Equation
 from lmgtorch.solvers.grid.matrix_table import MatrixTable

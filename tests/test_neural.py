@@ -8,10 +8,10 @@ import numpy as np
 import onnxruntime
 import pytest
 import torch
+from c_code import Compiled, assert_fits_a_cortex_m, far_and_near, needs_compiler
 from commands import ROOT, assert_succeeded, read_json, train
 from problems import HEATER, WEAK_PENDULUM, LinearQuadratic, closed_loop, heater_model, weak_pendulum_model
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
-from test_export import Compiled, far_and_near, needs_compiler
 
 import lmgtorch as lmg
 from lmgtorch.pipeline.results import disagreement_warnings
@@ -166,6 +166,7 @@ def test_the_c_code_holds_the_network_and_swings_up_from_the_angle_alone(swing_u
     for _ in range(250):
         state = weak_pendulum_model(state, torch.tensor([compiled.step([float(state[0, 0])])[1]]))
     assert SENSED.state.wrap(state).abs().max() < 0.01
+    assert_fits_a_cortex_m(swing_up, tmp_path)
 
 
 def test_a_solve_that_starts_from_a_controller_keeps_what_that_has_learned(swing_up):

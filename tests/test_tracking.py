@@ -2,12 +2,12 @@
 
 import dataclasses
 import math
-import shutil
 import subprocess
 
 import numpy as np
 import pytest
 import torch
+from c_code import FLAGS, assert_compiled_acts_alike, assert_fits_a_cortex_m, needs_compiler, written
 from commands import assert_refused, assert_succeeded, evaluate, read_json, run
 from loops import PERCENT, Rig, follow, law_of, log_of, process_task, random_steps, record
 from problems import HEATER, heater_model
@@ -16,8 +16,6 @@ from rigs import DISK, save
 import lmgtorch as lmg
 from lmgtorch.dynamics.frozen import FrozenModel
 from lmgtorch.evaluation.responses import compare_with_pid
-from lmgtorch.export.c_source import render
-from lmgtorch.export.portable import PortableController
 from lmgtorch.solvers.check.closed_loop import settle
 
 TASK = process_task()
@@ -270,16 +268,14 @@ def test_a_swing_up_is_learned_from_the_angle_alone(disk_by_angle):
         lmg.export_onnx(controller, "unused.onnx")
 
 
-@pytest.mark.skipif(shutil.which("cc") is None, reason="no C compiler")
+@needs_compiler
 @pytest.mark.parametrize(("name", "first"), [("loop", None), ("fed", None), ("fed", 33.0), ("disk_by_angle", None)])
 def test_the_c_code_acts_as_python_does_and_outlasts_bad_input(request, tmp_path, name, first):
     controller = request.getfixturevalue(name)
     controller = controller[-1] if name == "disk_by_angle" else controller
-    portable, steps = PortableController(controller, controller.value_function.resolution), np.arange(150)
-    for file, text in (render(portable) | {"main.c": DRIVER}).items():
-        (tmp_path / file).write_text(text, "ascii")
-    flags = ["-std=c99", "-pedantic", "-Wall", "-Wextra", "-Werror", "-Wconversion", "-Wdouble-promotion"]
-    subprocess.run(["cc", *flags, "main.c", "controller.c", "-o", "main"], cwd=tmp_path, check=True)
+    portable, steps = lmg.Controller(written(controller, tmp_path).contents), np.arange(150)
+    (tmp_path / "main.c").write_text(DRIVER)
+    subprocess.run(["cc", *FLAGS, "main.c", "controller.c", "-o", "main"], cwd=tmp_path, check=True)
     signals = {"setpoint": np.where(steps < 70, 46.0, 44.0), "exogenous": np.cos(steps / 5)}
     signals = {key: signals[key] for key in controller.system.signals}
     readings = (3.1 if name == "disk_by_angle" else 45) + np.sin(steps / 7) / 20
@@ -300,6 +296,38 @@ def test_the_c_code_acts_as_python_does_and_outlasts_bad_input(request, tmp_path
     assert status.nonzero()[0].tolist() == list(range(20, 20 + len(bad)))
     assert (actions[status == 1] == actions[19]).all()
     np.testing.assert_allclose(actions[status == 0], expected, atol=2e-3 * np.ptp(expected) + 1e-3)
+    if first is None:
+        by_step = {name: values[:, None] for name, values in signals.items()}
+        share = 0.15 if name == "disk_by_angle" else 0.002  # which has a table
+        assert_compiled_acts_alike(controller, readings[:, None], share * np.ptp(expected), **by_step)
+        assert_fits_a_cortex_m(controller, tmp_path)
+
+
+@needs_compiler
+@pytest.mark.parametrize(
+    "bad",
+    [
+        {"readings": [[45], [math.nan]]},
+        {"readings": [[45], [1e16]]},
+        {"readings": [[45, 1], [45, 1]]},
+        {"readings": [45]},
+        {"readings": "hot"},
+        {"setpoint": [[45], [99]]},
+        {"exogenous": None},
+        {"exogenous": [math.inf]},
+        {"applied": [30]},
+    ],
+)
+def test_the_compiled_feedback_raises_what_the_eager_one_does_and_then_goes_on(fed, bad):
+    good, messages = {"readings": [[45.0], [46.0]], "exogenous": [0.5]}, []
+    for compiled in (False, True):
+        disturbed, calm = fed.start(compiled=compiled), fed.start(compiled=compiled)
+        assert (disturbed(**good) == calm(**good)).all()
+        with pytest.raises(lmg.InputError) as refusal:
+            disturbed(**{**good, "setpoint": [50], **bad})
+        messages.append(str(refusal.value))
+        assert (disturbed(**good) == calm(**good)).all()
+    assert messages[0] == messages[1]
 
 
 def train_on(columns, folder, *arguments):

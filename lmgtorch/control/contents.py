@@ -59,3 +59,11 @@ class Contents(NamedTuple):
     diagnostics: Diagnostics
     translation: Translation | None = None
     tracking: Tracking | None = None
+
+    @property
+    def has_memory(self) -> bool:
+        return len(self.model.state) > len(self.system.state)
+
+    @property
+    def needs_feedback(self) -> bool:
+        return self.has_memory or self.system.needs_feedback

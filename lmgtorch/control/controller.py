@@ -4,21 +4,21 @@ import math
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, overload
+from typing import Any, Literal, overload
 
 import numpy as np
 import torch
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
 from lmgtorch import checks
+from lmgtorch.control.c.checked import checked_library
+from lmgtorch.control.c.compiled import CompiledFeedback
 from lmgtorch.control.contents import Contents
-from lmgtorch.control.feedback import Feedback
+from lmgtorch.control.feedback import Array, Feedback
 from lmgtorch.control.file import write_contents
 from lmgtorch.errors import InputError, SolveError
 from lmgtorch.task import Function
-
-Array = NDArray[np.float64]
 
 _FEW = 8  # numbers, which Python checks sooner than torch
 
@@ -52,14 +52,18 @@ class Controller(nn.Module):
         return self._apply_to(x, self._action, self.action.confine)
 
     @property
+    def contents(self) -> Contents:
+        return Contents(*(getattr(self, name) for name in Contents._fields))
+
+    @property
     def has_memory(self) -> bool:
         """Whether its policy takes more of the past than the declared state holds."""
-        return len(self.model.state) > len(self.state)
+        return self.contents.has_memory
 
     @property
     def needs_feedback(self) -> bool:
         """Whether only `start` gives the whole controller."""
-        return self.has_memory or self.system.needs_feedback
+        return self.contents.needs_feedback
 
     def act(self, observation: ArrayLike) -> Any:
         """For a controller trained on a Gymnasium task: from its observation to what its `step` takes."""
@@ -87,24 +91,37 @@ class Controller(nn.Module):
         x = checks.as_tensor(
             "the observation", observation if translation is None else translation.to_state(observation)
         )
-        action, feedbacks = np.asarray(self(x.double().numpy(force=True))), None
         if self.needs_feedback:
-            rows = x.reshape(-1, len(self.state))[:, self.system.sensing.measured].numpy(force=True)
+            rows = self._checked(x).reshape(-1, len(self.state))[:, self.system.sensing.measured].numpy(force=True)
             is_new = np.broadcast_to(False if episode_start is None else episode_start, len(rows))
             feedbacks = [self.start() if state is None or new else state[row] for row, new in enumerate(is_new)]
-            action = np.reshape([feedback(row) for feedback, row in zip(feedbacks, rows, strict=True)], action.shape)
+            actions = [feedback(row) for feedback, row in zip(feedbacks, rows, strict=True)]
+            action = np.reshape(actions, (*x.shape[:-1], len(self.action)))
+        else:
+            action, feedbacks = np.asarray(self(x.double().numpy(force=True))), None
         return action if translation is None else translation.to_environment(action), feedbacks
 
-    def start(self) -> Feedback:
+    @overload
+    def start(self, *, compiled: Literal[False] = False) -> Feedback: ...
+    @overload
+    def start(self, *, compiled: bool) -> Feedback | CompiledFeedback: ...
+    def start(self, *, compiled: bool = False) -> Feedback | CompiledFeedback:
         """For a rig: a function from sensor readings to the action, called once every dt.
 
         It estimates the rates, remembers the past, follows set-points, removes offset and keeps the slew limits.
+
+        Args:
+            compiled: Whether to run the controller's C export, whose step takes microseconds. The first such call
+                builds it and compares it with the controller on the model, which takes some seconds.
+
+        Raises:
+            ExportError: There is no C compiler, or the C does clearly worse than the controller.
         """
+        if checks.flag("compiled", compiled):
+            return CompiledFeedback(checked_library(self.contents, self.start))
         policy = self.policy.forward if self.tracking is None else self.policy.unlimited
         limit = self.action.confine if self.tracking is None else None
-        return Feedback(
-            self.system, lambda x: self._computed(x, policy, limit).clone(), self.estimator.start(), self.tracking
-        )
+        return Feedback(self.system, lambda x: self._computed(x, policy, limit), self.estimator.start(), self.tracking)
 
     def expect_noise(self, noise: Mapping[str, float]) -> None:
         """Set the estimator's smoothing from the standard deviation of each position's readings."""
@@ -132,7 +149,7 @@ class Controller(nn.Module):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a file for `lmg.load`. One that is already there is replaced only by a complete new one."""
-        write_contents(Contents(*(getattr(self, name) for name in Contents._fields)), Path(path).expanduser())
+        write_contents(self.contents, Path(path).expanduser())
 
     def extra_repr(self) -> str:
         return f"alpha={self.game.alpha:g}, temperature={self.game.temperature:g}"
@@ -144,29 +161,32 @@ class Controller(nn.Module):
     def _value(self, x: Tensor) -> Tensor:
         return self.value_function.forward(x) + self.value_function.offset
 
-    def _apply_to(
-        self, states: Tensor | ArrayLike, function: Function, limit: Function | None = None
-    ) -> Tensor | Array:
+    def _checked(self, states: Tensor | ArrayLike) -> Tensor:
         x = checks.as_tensor("the state", states)
         if x.shape[-1:] != (len(self.state),):
             names = ", ".join(self.state.names)
             raise InputError(f"a state has shape (..., {len(self.state)}) for {names}, not {tuple(x.shape)}")
         if not _all_finite(x):
             raise InputError("the state holds a non-finite number, so no action can be given for it")
-        whole = self.estimator.whole_state(x.reshape(-1, x.shape[-1]))
-        result = self._computed(whole, function, limit)
-        result = result.reshape(x.shape[:-1] + result.shape[1:])
+        return x
+
+    def _apply_to(
+        self, states: Tensor | ArrayLike, function: Function, limit: Function | None = None
+    ) -> Tensor | Array:
+        x = self._checked(states)
+        # Inference mode takes a fifth off a control step.
+        with torch.inference_mode(not x.requires_grad):
+            result = self._computed(self.estimator.whole_state(x.reshape(-1, x.shape[-1])), function, limit)
+            result = result.reshape(x.shape[:-1] + result.shape[1:])
         return result.clone() if isinstance(states, Tensor) else result.numpy()
 
     def _computed(self, x: Tensor, function: Function, limit: Function | None) -> Tensor:
-        # Inference mode takes a fifth off a control step.
-        with torch.inference_mode(not x.requires_grad):
-            batch, rows = x.to(self.precision), self.policy.rows_at_once
-            result = function(batch) if batch.shape[0] <= rows else torch.cat(list(map(function, batch.split(rows))))
-            result = result.to(x.device, x.dtype if x.is_floating_point() else None)
-            if not _all_finite(result):
-                raise SolveError("the controller has no finite answer at this state; check the model and the ranges")
-            return result if limit is None else limit(result)  # after the cast, since a rounding can pass a limit
+        batch, rows = x.to(self.precision), self.policy.rows_at_once
+        result = function(batch) if batch.shape[0] <= rows else torch.cat(list(map(function, batch.split(rows))))
+        result = result.to(x.device, x.dtype if x.is_floating_point() else None)
+        if not _all_finite(result):
+            raise SolveError("the controller has no finite answer at this state; check the model and the ranges")
+        return result if limit is None else limit(result)  # after the cast, since a rounding can pass a limit
 
 
 def _all_finite(values: Tensor) -> bool:

@@ -2,29 +2,27 @@
 
 import math
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import torch
 from scipy.special import stdtrit
 
-from lmgtorch.basis.multilinear import Multilinear
+from lmgtorch.control.c.portable import Portable, default_resolutions
+from lmgtorch.control.c.source import PREFIX, Source, Templates, file_names, render
 from lmgtorch.control.controller import Controller
-from lmgtorch.errors import ExportError, FileError
+from lmgtorch.errors import ExportError, FileError, InputError
 from lmgtorch.evaluation.evaluate import Outcome, evaluate
 from lmgtorch.evaluation.intervals import Estimate
 from lmgtorch.evaluation.scores import label_of_metric
 from lmgtorch.evaluation.trial import Trial
-from lmgtorch.export.c_source import render
-from lmgtorch.export.portable import PortableController
-from lmgtorch.export.table import scaled
 from lmgtorch.plants.base import Plant
 from lmgtorch.storage import write_atomically
+from lmgtorch.tabular.controller import TabularController
 from lmgtorch.task import Task
 
-_FACTORS = (1, 2, 4)
-_MOST_DEFAULT_NODES, _MOST_TABLE_AXES = 1_500_000, 6
+_LARGEST_CODE, _FINITE_CODE, _FINITE_STACK = 2**16 - 1, 300, 64
 # How much worse than the controller a table may be, on top of the half-width of the controller's own interval.
 _RATE_ALLOWANCE = 0.01
 _COST_ALLOWANCE = 0.03
@@ -32,67 +30,91 @@ _STEADY_STATE_ALLOWANCE = 0.001  # of the axis's range
 
 
 class CExport(NamedTuple):
-    resolution: tuple[int, ...]
-    """Of the table of actions. It is empty for the local law alone and for a network, which need none."""
+    files: tuple[str, ...]
     bytes: int
-    """Of the constants, which can stay in flash."""
-    action_error: dict[str, float]
+    """Of the constants."""
+    flash: int
+    """The most bytes that the constants, the code and any functions of the math library take on a Cortex-M4."""
+    ram: int
+    """The most bytes that the struct and the stack take there."""
+    resolution: tuple[int, ...] = ()
+    """Of the table of actions. It is empty for the local law alone and for a network, which need none."""
+    action_error: Mapping[str, float] = {}
     """The RMS difference from the controller, at the states that the table's first episodes visited."""
-    controller: Outcome
-    table: Outcome
+    controller: Outcome | None = None
+    table: Outcome | None = None
+    """These two are the results of the trial. A finite game's export is exact, and has none."""
 
 
 def export_c(
-    controller: Controller,
+    controller: Controller | TabularController,
     folder: str | os.PathLike[str],
-    task: Task,
-    plant: Plant,
-    trial: Trial,
+    task: Task | None = None,
+    plant: Plant | None = None,
+    trial: Trial | None = None,
     *,
     resolution: int | Sequence[int] | None = None,
+    prefix: str = PREFIX,
     seed: int = 0,
 ) -> CExport:
-    """Write `controller.c` and `controller.h` into `folder`.
+    """Write `controller.c` and `controller.h` into `folder`. A finite game's controller needs no task, plant or trial.
 
     Args:
         resolution: The table's nodes along each state axis. By default the solver's, raised if the trial asks for it.
+        prefix: What the names in the header begin with. With "left", the files are `left_controller.c` and `.h`.
 
     Raises:
         ExportError: The table does clearly worse than the controller in the trial. Nothing is written.
     """
+    file_names(prefix)
+    if isinstance(controller, TabularController):
+        return _written(_finite_source(controller, prefix), folder)
+    if task is None or plant is None or trial is None:
+        raise InputError("export_c needs a task, a plant and a trial, in which to compare the C with the controller")
     (expected,) = evaluate(controller, task, plant, trial, seed=seed)
-    whole = controller.model.state
-    solved = controller.value_function.resolution or (2,) * len(whole)
-    if controller.value_function.resolution is None and len(whole) <= _MOST_TABLE_AXES:
-        solved = Multilinear.default_resolutions(whole)[0]
-    first, *finer = (scaled(whole, solved, factor) for factor in _FACTORS)
-    defaults = [first, *(counts for counts in finer if math.prod(counts) <= _MOST_DEFAULT_NODES)]
-    for counts in defaults if resolution is None else [resolution]:
-        table = PortableController(controller, counts)
-        (outcome,) = evaluate(table, task, plant, trial, seed=seed)
-        if (shortfall := _shortfall(task, expected, outcome)) is None or table.table is None:
+    for counts in default_resolutions(controller.contents) if resolution is None else [resolution]:
+        twin = Controller((portable := Portable(controller.contents, counts)).contents)
+        (outcome,) = evaluate(twin, task, plant, trial, seed=seed)
+        if (shortfall := _shortfall(task, expected, outcome)) is None:
             break
-    if shortfall is not None:
-        form, advice = "an approximation of the model in the estimator", "Measure the rates, or use export=[onnx]"
-        if table.table is not None:
-            form, advice = table.table.description, "Raise table_resolution or the temperature, or narrow the ranges"
-        raise ExportError(f"no C files were written: with {form}, {shortfall}. {advice}")
+    else:
+        advice = "Raise table_resolution or the temperature, or narrow the ranges"
+        advice = "Measure the rates, or use export=[onnx]" if portable.table is None else advice
+        raise ExportError(f"no C files were written: with {portable.approximation}, {shortfall}. {advice}")
+    visited = torch.cat([trajectory.states for trajectory in outcome.trajectories])
+    errors = (twin(visited) - controller(visited)).square().mean(0).sqrt().tolist()
+    return _written(render(portable, prefix), folder)._replace(
+        resolution=portable.resolution,
+        action_error=dict(zip(task.action.names, errors, strict=True)),
+        controller=expected,
+        table=outcome,
+    )
+
+
+def _finite_source(controller: TabularController, prefix: str) -> Source:
+    shares, templates = controller.policy.double().cumsum(1), Templates(prefix)
+    if not (shares[:, -1] > 0).all() or (controller.cells > _LARGEST_CODE).any():
+        raise ExportError("no C files were written: a state has no action, or the grid is over 65,535 cells across")
+    files = templates.files(
+        "finite",
+        states=len(shares),
+        actions=shares.shape[1],
+        shares=(_LARGEST_CODE * shares / shares[:, -1:]).round(),
+        cells=len(controller.cells),
+        places=controller.cells,
+    )
+    return Source(files, templates.constants, templates.constants + _FINITE_CODE, _FINITE_STACK)
+
+
+def _written(source: Source, folder: str | os.PathLike[str]) -> CExport:
     destination = Path(folder).expanduser()
     try:
         destination.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise FileError(f"cannot make the folder {destination}: {error.strerror}") from error
-    for name, text in render(table).items():
+    for name, text in source.files.items():
         write_atomically(destination / name, text.encode("ascii"))
-    visited = torch.cat([trajectory.states for trajectory in outcome.trajectories])
-    errors = (table(visited) - controller(visited)).square().mean(0).sqrt().tolist()
-    return CExport(
-        table.resolution,
-        table.bytes,
-        dict(zip(task.action.names, errors, strict=True)),
-        expected,
-        outcome,
-    )
+    return CExport(tuple(source.files), source.constants, source.flash, source.ram)
 
 
 def _shortfall(task: Task, expected: Outcome, outcome: Outcome) -> str | None:

@@ -12,6 +12,7 @@ import torch
 from jaxtyping import Float
 from torch import Tensor, nn
 
+from lmgtorch.hardware import PerDevice
 from lmgtorch.parts import Part
 from lmgtorch.space import Space
 
@@ -49,19 +50,22 @@ class Features(nn.Module, Part):
         return ranges + 2 * angles + actions + bool(actions)
 
     def forward(self, x: Float[Tensor, "n state"]) -> Float[Tensor, "n feature"]:
-        projected = self.space.wrap(x - self.centre).to(self.projection.dtype) @ self.projection
-        ranges, angles, actions, whitened = projected.split(self.block_sizes, dim=-1)
+        projection, (_, angle_count, action_count, _) = self.projection, self.block_sizes
+        projected = self.space.wrap(x - self.centre).to(projection.dtype) @ projection
+        ranges, angles, actions, whitened = projected.split_with_sizes(self.block_sizes, -1)
         parts = [ranges, angles.sin(), cosines := angles.cos()]
-        if self.block_sizes[2]:
+        if action_count:
+            one, action_fading, nearness_fading, quarter = _CONSTANTS(projected)
             level = (whitened * whitened).sum(-1, keepdim=True)
-            action = actions.tanh() * self.ACTION_FADES_AT / (level + self.ACTION_FADES_AT)
-            of_law = torch.cat(
-                [action, (level + self.NEARNESS_FADES_AT).rsqrt() * (2 * self.NEARNESS_FADES_AT**0.5)], -1
-            )
-            parts.append(
-                of_law * (cosines.min(-1, keepdim=True).values + 1).clamp(max=1) if self.block_sizes[1] else of_law
-            )
-        return torch.cat(parts, dim=-1)
+            of_law = [
+                actions.tanh() / torch.addcmul(one, level, action_fading),
+                torch.addcmul(quarter, level, nearness_fading).rsqrt(),
+            ]
+            if angle_count:
+                fade = (cosines.amin(-1, keepdim=True) + one).minimum(one)
+                of_law = [each * fade for each in of_law]
+            parts += of_law
+        return torch.cat(parts, -1)
 
     def in_terms_of(self, older: "Features", like: Tensor) -> tuple[Tensor, Tensor]:
         """The matrix and the shift that give the older features from these, so that a network can outlive its ranges.
@@ -83,3 +87,9 @@ class Features(nn.Module, Part):
     def arguments(self) -> dict[str, Any]:
         *_, gain, factor = self.projection.split(self.block_sizes, dim=1)
         return {"space": self.space, "centre": self.centre, "gain": gain.T.clone(), "factor": factor.clone()}
+
+
+# An operation is quicker with a tensor than with a number.
+_CONSTANTS = PerDevice(
+    lambda like: like.new_tensor([1, 1 / Features.ACTION_FADES_AT, 0.25 / Features.NEARNESS_FADES_AT, 0.25]).unbind()
+)

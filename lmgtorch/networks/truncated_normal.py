@@ -12,6 +12,8 @@ from jaxtyping import Float
 from scipy.optimize import brentq
 from torch import Tensor
 
+from lmgtorch.hardware import PerDevice
+
 FURTHEST_PEAK = 10.0
 """How far past a limit a network can put the peak, in deviations."""
 LOG_DEVIATION_CENTRE, LOG_DEVIATION_REACH = -2.5, 3.0
@@ -32,7 +34,7 @@ class TruncatedNormal(NamedTuple):
 
     @classmethod
     def from_outputs(cls, outputs: Float[Tensor, "*batch 2*action"]) -> "TruncatedNormal":
-        place, width = outputs.tanh().tensor_split(2, dim=-1)
+        place, width = outputs.tanh().tensor_split(2, -1)
         deviation = (LOG_DEVIATION_REACH * width + LOG_DEVIATION_CENTRE).exp()
         return cls(torch.addcmul(place, place, deviation, value=FURTHEST_PEAK), deviation)
 
@@ -71,15 +73,23 @@ class TruncatedNormal(NamedTuple):
 
     def mean(self) -> Float[Tensor, "*batch action"]:
         """By the midpoint rule over the part that holds the mass. It needs only exp, so every export can do it."""
-        nearest = self.peak.clamp(-1, 1)
-        beyond = (self.peak - nearest) / self.deviation
-        # From a peak outside the limits, the density falls faster.
-        reach = self.deviation * MEAN_REACH**2 / ((beyond**2 + MEAN_REACH**2).sqrt() + beyond.abs())
-        low, high = (nearest - reach).clamp(min=-1), (nearest + reach).clamp(max=1)
-        shares = (torch.arange(MEAN_NODES, dtype=low.dtype, device=low.device) + 0.5) / MEAN_NODES
-        nodes = low[..., None] + (high - low)[..., None] * shares
-        offsets = (nodes - nearest[..., None]) / self.deviation[..., None]
-        return ((offsets * (beyond[..., None] - offsets / 2)).softmax(-1) * nodes).sum(-1)
+        limits, reach_squared, to_nodes = _MEAN_CONSTANTS(self.peak)
+        peak, deviation = self.peak.unsqueeze(-1), self.deviation.unsqueeze(-1)
+        # These are in deviations from the allowed action nearest to the peak. Past a limit, the density falls faster.
+        nearest = peak.clamp(-1, 1)
+        beyond = (peak - nearest) / deviation
+        reach = reach_squared / (torch.addcmul(reach_squared, beyond, beyond).sqrt() + beyond.abs())
+        nodes = ((limits - nearest) / deviation).clamp(-reach, reach) @ to_nodes
+        shares = (nodes * beyond.sub(nodes, alpha=0.5)).softmax(-1)
+        return torch.addcmul(nearest, deviation, (shares * nodes).sum(-1, keepdim=True)).squeeze(-1)
+
+
+def _mean_constants(like: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    shares = (torch.arange(MEAN_NODES).to(like) + 0.5) / MEAN_NODES
+    return like.new_tensor([-1, 1]), like.new_tensor(MEAN_REACH**2), torch.stack([1 - shares, shares])
+
+
+_MEAN_CONSTANTS = PerDevice(_mean_constants)
 
 
 def tilt_with_mean(mean: float) -> float:

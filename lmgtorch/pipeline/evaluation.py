@@ -60,7 +60,7 @@ class ContinuousRun:
             )
         except InputError as error:
             raise FileError(f"cannot rebuild the task in {run / 'run.json'}: {error}") from error
-        self._exports = Exports(asked.export, asked.table_resolution, setup.task)
+        self._exports = Exports(asked.export, asked.table_resolution, asked.c_prefix, setup.task)
         if setup.plant is None:
             surrogate = read_surrogate(run / SURROGATE, setup.task)
             setup = setup._replace(plant=surrogate.plant(setup.task), cannot_predict=surrogate.cannot_predict)

@@ -15,6 +15,7 @@ from lmgtorch.evaluation.gridworld import CERTAINTY, GridTask, GridTests, checke
 from lmgtorch.evaluation.robustness import ADDED_VALUES, survey
 from lmgtorch.evaluation.scores import Scores
 from lmgtorch.pipeline.alpha import AlphaSettings, reporting_each_alpha, tell_choice
+from lmgtorch.pipeline.exports import Exports
 from lmgtorch.pipeline.request import Request
 from lmgtorch.pipeline.results import Ending, present, tell_robustness
 from lmgtorch.plants.imperfect import ADVERSARY
@@ -45,6 +46,8 @@ class _Training:
     temperature: float | None
     vary: Vary | None
     pictures: bool
+    export: object
+    c_prefix: str
     seed: int
     """Nothing here is random, but a sweep may set it."""
 
@@ -58,7 +61,7 @@ def train(settings: Settings, folder: Path, progress: Progress) -> Ending:
         alpha_search.checked_alpha(run.alpha),
         call("auto", AlphaSettings, run.auto),
     )
-    world, tested = task.world(), task.tested(run.vary)
+    world, tested, exports = task.world(), task.tested(run.vary), Exports(run.export, None, run.c_prefix, None)
     temperature = task.temperature if run.temperature is None else run.temperature
     if alpha is None:
         solution = _choose(task, world, auto, temperature, findings, progress)
@@ -74,7 +77,7 @@ def train(settings: Settings, folder: Path, progress: Progress) -> Ending:
     controller.save(folder / CONTROLLER)
     write_atomically(folder / LAYOUT, str(world).encode())
     tests = GridTests(task, world, controller)
-    return _report(tests, tested, findings, f"Controller for {task.name}", settings, folder, progress)
+    return _report(tests, tested, exports, findings, f"Controller for {task.name}", settings, folder, progress)
 
 
 def _choose(
@@ -101,7 +104,8 @@ def _choose(
 
 class GridRun:
     def __init__(self, run: Path, trained: Settings, asked: Request) -> None:
-        asked.refuse(("episodes", "export", "table_resolution"), "a tabular task")
+        asked.refuse(("episodes", "table_resolution"), "a tabular task")
+        self._exports = Exports(asked.export, None, asked.c_prefix, None)
         try:
             task = build.grid_task(trained["task"])
             world = task.world(run / LAYOUT)
@@ -122,7 +126,7 @@ class GridRun:
                 tolerances = survey({CERTAINTY: tests.task.certainty, ADVERSARY: 0.0}, values, tests.scores)
             tell_robustness(tolerances, findings)
         title, shown = f"Evaluation on {tests.task.name}", {**self._trained, "evaluation": settings}
-        return _report(tests, self._tested, findings, title, shown, folder, progress)
+        return _report(tests, self._tested, self._exports, findings, title, shown, folder, progress)
 
     def scores(self) -> list[Scores]:
         return self._tests.scores(self._tested)
@@ -139,6 +143,7 @@ class GridRun:
 def _report(
     tests: GridTests,
     tested: Sequence[Changes],
+    exports: Exports,
     findings: Findings,
     title: str,
     settings: Settings,
@@ -168,6 +173,7 @@ def _report(
         },
         "evaluation": [each.describe() for each in scores],
     }
+    exports.write_finite(controller, folder, findings, progress)
     with closing(Board(folder)) as board, progress.stage("report", "Writing the report"):
         if findings.draws:
             done = {label_of(each): test for each in tested if (test := tests.evaluation(each)) is not None}

@@ -27,7 +27,6 @@ _CONTINUOUS_ONLY = (
     "offset_free",
     "data",
     "device",
-    "export",
     "table_resolution",
     "auto.refits",
     "auto.episodes",

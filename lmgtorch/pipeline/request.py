@@ -26,6 +26,7 @@ class Request:
     trust: bool
     export: object
     table_resolution: int | Sequence[int] | None
+    c_prefix: str
 
     def __post_init__(self) -> None:
         if self.run is None:

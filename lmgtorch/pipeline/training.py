@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Sequence
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -60,6 +61,7 @@ class _Training:
         device: str,
         export: object,
         table_resolution: int | Sequence[int] | None,
+        c_prefix: str,
     ) -> None:
         self.alpha, self.auto = alpha_search.checked_alpha(alpha), call("auto", AlphaSettings, auto)
         self.vary, self.pictures = vary, checks.flag("pictures", pictures)
@@ -67,7 +69,7 @@ class _Training:
         self.seed, self.device = checks.whole("seed", seed, least=0), hardware.usable_device(device)
         self.solver, self.min_share = build.solver(solver), checked_share(min_share)
         self.offset_free = checks.flag("offset_free", offset_free)
-        self._export, self._table_resolution = export, table_resolution
+        self._exports_for = partial(Exports, export, table_resolution, c_prefix)
         # These settings speak of the declared axes alone.
         is_declared = "onnx" in str(export) or table_resolution is not None or solver.get("resolution") is not None
         may_remember = checks.flag("memory", memory) and not is_declared
@@ -80,7 +82,7 @@ class _Training:
     def _check(self, modelling: Modelling) -> None:
         task, plant = modelling.setup.task, modelling.setup.plant
         self.solver.validate(task, self.device)
-        self.exports = Exports(self._export, self._table_resolution, task)
+        self.exports = self._exports_for(task)
         self.uncertainty, self.left_out = self.auto.uncertainty(modelling.setup.plausible), list[str]()
         believed = uncertainty.before_fitting(task, modelling.unfitted)
         variations_of(Imperfect(plant or believed, task, lambda x: x), combinations(self.vary))

@@ -87,8 +87,6 @@ def _commit_to_one_side(shares: Float[Tensor, "n k"], grid: ActionGrid) -> Float
     The mean of "left" and "right" is "straight ahead", which can be the worst action of all.
     """
     marginals = shares @ grid.memberships
-    if not torch.compiler.is_exporting() and shares.shape[0] == 1 and all(map(_has_one_peak, marginals.tolist())):
-        return shares  # a tenth of a single control step is saved
     lower_peak = _running_max(marginals).minimum(_running_max(marginals.flip(-1)).flip(-1))
     # The margin keeps rounding from making valleys where every action is as good as the next.
     valleys = marginals < lower_peak * (1 - 1e3 * torch.finfo(shares.dtype).eps)
@@ -102,12 +100,6 @@ def _commit_to_one_side(shares: Float[Tensor, "n k"], grid: ActionGrid) -> Float
     other_side = in_valley & (side != side.gather(-1, heaviest[None, :, None].expand_as(nearest)))
     kept = shares.masked_fill(other_side.any(0), 0)
     return kept / kept.sum(-1, keepdim=True)
-
-
-def _has_one_peak(marginal: list[list[float]]) -> bool:
-    (levels,) = marginal
-    peak = levels.index(max(levels))
-    return levels[:peak] == sorted(levels[:peak]) and levels[peak:] == sorted(levels[peak:], reverse=True)
 
 
 def _running_max(shares: Tensor) -> Tensor:

@@ -1,13 +1,11 @@
 """A global policy that hands over to the local law near the target."""
 
-import math
 from typing import Any
 
 import torch
 from jaxtyping import Float
 from torch import Tensor, nn
 
-from lmgtorch.hardware import is_one_row
 from lmgtorch.parts import Part
 from lmgtorch.policies.base import Policy
 from lmgtorch.policies.local_law import LocalLaw
@@ -38,8 +36,9 @@ class LawRegion(nn.Module, Part):
 
     def forward(self, error: Float[Tensor, "*batch state"]) -> Float[Tensor, "*batch"]:
         """A squared distance from the target, which is 1 on the region's boundary."""
-        level, demand = (error @ self.factor).square().sum(-1), (error @ self.demand).square().amax(-1)
-        return level.minimum(demand.maximum(self.shrink * level))
+        whitened, demands = error @ self.factor, error @ self.demand
+        level = (whitened * whitened).sum(-1)
+        return (demands * demands).amax(-1).clamp(level * self.shrink, level)
 
     @property
     def first_clip(self) -> float:
@@ -58,24 +57,19 @@ class JoinedPolicy(Policy):
     """The law's weight is 1 in its region, and falls linearly to 0 at twice the squared distance."""
 
     name = "joined"
-    screen: "_Screen"
 
     def __init__(self, outer: Policy, law: LocalLaw, region: LawRegion) -> None:
         super().__init__()
         self.outer, self.law, self.region = outer, law, region
         self.rows_at_once, self.lookahead = outer.rows_at_once, outer.lookahead
-        _renew_screen(self)
-        self.register_load_state_dict_post_hook(_renew_screen)  # type: ignore[no-untyped-call]
 
     def forward(self, x: Tensor) -> Tensor:
-        if is_one_row(x) and self.screen.is_far(x):
-            return self.outer.forward(x)
         law, error = self.law, self.law.error(x)
         distance = self.region.forward(error)
         if torch.compiler.is_exporting():
             return _blend(self.outer.forward(x), law.respond(error), distance)
         # Most states need only one of the two policies, and the global one is by far the slower.
-        if not (distance < 2).any():
+        if not len(x) or float(distance.min()) >= 2:
             return self.outer.forward(x)
         action, rows = law.respond(error), (~(distance <= 1)).nonzero()[:, 0]
         if not len(rows):
@@ -92,26 +86,6 @@ class JoinedPolicy(Policy):
 
     def arguments(self) -> dict[str, Any]:
         return {"outer": self.outer, "law": self.law, "region": self.region}
-
-
-class _Screen:
-    """A quick test that spares most control steps the exact distance from the law's region."""
-
-    def __init__(self, law: LocalLaw, region: LawRegion) -> None:
-        self._target, self._angles, self._shrink = law.state.numpy(force=True), law.system.state.angles, region.shrink
-        self._projection = torch.cat([region.factor, region.demand], dim=1).numpy(force=True)
-
-    def is_far(self, x: Float[Tensor, "1 state"]) -> bool:
-        error = x.numpy()[0] - self._target
-        for index in self._angles:
-            error[index] = math.remainder(error[index], math.tau)
-        parts = error.dot(self._projection).tolist()
-        radius, demand = math.hypot(*parts[: len(error)]), max(map(abs, parts[len(error) :]))
-        return min(radius, max(demand, self._shrink**0.5 * radius)) > math.sqrt(2)
-
-
-def _renew_screen(policy: JoinedPolicy, *_: object) -> None:
-    policy.screen = _Screen(policy.law, policy.region)
 
 
 def _blend(outer: Tensor, local: Tensor, distance: Tensor) -> Tensor:

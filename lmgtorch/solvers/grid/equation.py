@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -55,7 +54,8 @@ def usable_bytes(device: torch.device, memory_gb: float | None) -> int:
     return int(min(hardware.free_bytes(device), 1e9 * (memory_gb or math.inf)))
 
 
-class Solution(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Solution:
     basis: Basis
     baseline: Baseline
     weights: Tensor

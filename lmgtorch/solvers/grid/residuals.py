@@ -34,7 +34,7 @@ class Residuals(NamedTuple):
 
 
 def measure(equation: Equation, solution: Solution, coarser: Solution | None) -> Residuals:
-    (basis, baseline, weights, average_cost, _), task = solution, equation.task
+    basis, baseline, weights, task = solution.basis, solution.baseline, solution.weights, equation.task
     probes = task.state.scatter(_PROBES, equation.device)
     probes = probes[~task.in_goal(probes)]
     backup = Backup(equation, basis, baseline, probes, reused=False)
@@ -43,7 +43,7 @@ def measure(equation: Equation, solution: Solution, coarser: Solution | None) ->
         backup = Backup(equation, basis, baseline.refined(), probes, reused=False)
         finer = backup(weights)
     value = solution(probes)
-    residual, quadrature = finer - average_cost - value, finer - as_solved
+    residual, quadrature = finer - solution.average_cost - value, finer - as_solved
     if task.goal is None and not task.bounded:
         return Residuals(equation.relative_rms(residual), equation.relative_rms(quadrature))
     # v jumps at a goal's edge and wherever the actions' limits decide the outcome, and the residual near a jump

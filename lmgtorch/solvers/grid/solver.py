@@ -171,7 +171,7 @@ def _stopping_if_stalled() -> Report:
 
 
 def _value_function(problem: Problem, solution: Solution) -> GridValue:
-    task, (basis, baseline, weights, *_) = problem.task, solution
+    task, basis, baseline, weights = problem.task, solution.basis, solution.baseline, solution.weights
     marks_goal = task.goal is not None and not baseline.pins_goal
     discount, floor = problem.game.discount**baseline.lookahead, baseline.lookahead * problem.modelled.costs.floor
     offset = floor / (1 - discount) if discount < 1 else 0.0

@@ -73,10 +73,10 @@ class SuccessorTable(ABC):
         low, high, added = torch.stack([*change.sub_(gain).aminmax(), gain[0]]).tolist()
         return Iterate(values, change, (max(high, 0) - min(low, 0)) / equation.cost_scale, added)
 
-    def _parts(self) -> tuple[Int[Tensor, " n"], ...]:
+    def _parts(self) -> list[Int[Tensor, " n"]]:
         device = self.cost.device
         nodes = torch.arange(self.basis.node_count, device=device)
-        return nodes.split(max(1, chunk_size(device) // self.baseline.successor_count))
+        return list(nodes.split(max(1, chunk_size(device) // self.baseline.successor_count)))
 
     def _locate(self, equation: Equation, nodes: Int[Tensor, " n"]) -> Located:
         """Also fills in the costs of these nodes."""

@@ -4,29 +4,31 @@ The local law and a network are kept as they are. Any other policy is sampled in
 """
 
 import copy
+import math
 from collections.abc import Sequence
 from typing import Any
 
 import torch
-from jaxtyping import Float
-from torch import Tensor
+from torch import Tensor, nn
 
-from lmgtorch.control.controller import Controller
-from lmgtorch.control.estimator import RateChange, RateEstimator, RateFilter
-from lmgtorch.control.feedback import Feedback
+from lmgtorch.basis.multilinear import Multilinear
+from lmgtorch.control.c.rates import LinearRates, NetworkRates, TabledRates
+from lmgtorch.control.c.table import Table, scaled
+from lmgtorch.control.contents import Contents
+from lmgtorch.control.estimator import RateChange, RateEstimator
 from lmgtorch.control.history import History
 from lmgtorch.errors import ExportError
-from lmgtorch.export.rates import LinearRates, NetworkRates, TabledRates
-from lmgtorch.export.table import Table
 from lmgtorch.hardware import CPU
 from lmgtorch.policies.base import Policy
-from lmgtorch.policies.joined import JoinedPolicy, LawRegion
+from lmgtorch.policies.joined import JoinedPolicy
 from lmgtorch.policies.local_law import LocalLaw
 from lmgtorch.policies.network import NetworkPolicy
 from lmgtorch.space import Choice
 from lmgtorch.task import System
 
-_KEPT = (LocalLaw, LawRegion, NetworkPolicy)
+_FACTORS, _MOST_DEFAULT_NODES = (1, 2, 4), 1_500_000
+
+Rates = LinearRates | NetworkRates | TabledRates
 
 
 class TablePolicy(Policy):
@@ -64,50 +66,53 @@ class TablePolicy(Policy):
     def _entries(self, x: Tensor) -> Tensor:
         actions = self._policy.in_chunks(x)
         if not actions.isfinite().all():
-            raise ExportError("no C files were written: the controller has no finite action at some states")
+            raise ExportError("the controller has no finite action at some states, so it has no table for C")
         for index, values in self.choices.items():
             actions[:, index] = (actions[:, index, None] - values).abs().argmin(-1)
         return actions
 
 
-class PortableController:
-    """Args:
-    resolution: The nodes of the table of actions. The local law alone and a network have none.
+class _PortableEstimator(RateEstimator):
+    def __init__(self, original: RateEstimator, rates: Rates | None) -> None:
+        super().__init__(**original.arguments())
+        self._rates = rates
+
+    def rate_change(self, x: Tensor, u: Tensor) -> Tensor:
+        if self._rates is None:
+            return 0 * x[:, self.system.sensing.rates]
+        return self._rates(torch.cat([x, u[:, : len(self.system.action)]], dim=1))
+
+
+class Portable:
+    """Its `contents` make a controller that acts as the C does.
+
+    Args:
+        resolution: The nodes of the table of actions. The local law alone and a network have none.
     """
 
-    def __init__(self, controller: Controller, resolution: int | Sequence[int]) -> None:
-        original = controller
-        if controller.precision.dtype != torch.float64 or controller.precision.device != CPU:
-            original = copy.deepcopy(controller).to(CPU, torch.float64)
-        self.system, policy, estimator = original.system, original.policy, original.estimator
+    def __init__(self, original: Contents, resolution: int | Sequence[int] | None) -> None:
+        held = [each for each in original.policy.state_dict().values() if each.is_floating_point()]
+        if any((each.dtype, each.device) != (torch.float64, CPU) for each in held):
+            original = copy.deepcopy(original)
+            nn.ModuleList(part for part in original if isinstance(part, nn.Module)).to(CPU, torch.float64)
+        self.system, self.tracking = original.system, original.tracking
+        policy, estimator = original.policy, original.estimator
         self.history = estimator if isinstance(estimator, History) else None
         self.whole = self.system if self.history is None else self.history.process.memory.whole
-        self.smoothing = estimator.smoothing if isinstance(estimator, RateEstimator) else []
-        self.lags = estimator.lags
-        self.tracking, self.table, self.needs_feedback = original.tracking, None, original.needs_feedback
-        outer = policy.outer if isinstance(policy, JoinedPolicy) else policy
+        self.needs_feedback, self.table, outer = original.needs_feedback, None, _outer(policy)
         self.network = outer if isinstance(outer, NetworkPolicy) else None
         if not isinstance(outer, LocalLaw | NetworkPolicy):
+            assert resolution is not None
             outer = self.table = TablePolicy(self.whole, outer, resolution)
         self.policy = JoinedPolicy(outer, policy.law, policy.region) if isinstance(policy, JoinedPolicy) else outer
         self.reads_state = self.tracking is None or not self.tracking.is_tuned
         """Whether it needs the estimator. A tuned loop's observer takes the readings themselves."""
         self.rates = None
-        if isinstance(estimator, RateEstimator) and self.system.sensing.rates and self.reads_state:
-            self.rates = _rates(self.system, estimator.rate_change, outer)
-
-    def __call__(self, x: Float[Tensor, "n state"]) -> Float[Tensor, "n action"]:
-        action = self.policy.forward(x if self.history is None else self.history.whole_state(x))
-        return action if self.tracking is None else self.tracking.commands(action)
-
-    def start(self) -> Feedback:
-        policy = self.policy.forward if self.tracking is None else self.policy.unlimited
-        estimator = (
-            self.history.start()
-            if self.history
-            else RateFilter(self.system, self._rate_change, self.smoothing, self.lags)
-        )
-        return Feedback(self.system, policy, estimator, self.tracking)
+        if isinstance(estimator, RateEstimator):
+            if self.system.sensing.rates and self.reads_state:
+                self.rates = _rates(self.system, estimator.rate_change, outer)
+            estimator = _PortableEstimator(estimator, self.rates)
+        self.contents = original._replace(policy=self.policy, estimator=estimator)
 
     @property
     def law(self) -> LocalLaw | None:
@@ -119,22 +124,28 @@ class PortableController:
         return () if self.table is None else self.table.table.basis.resolution
 
     @property
-    def bytes(self) -> int:
-        """Of the constants."""
-        exact = [part for part in (self.policy, *self.policy.children()) if isinstance(part, _KEPT)]
-        floats = sum(each.numel() for part in exact for each in part.state_dict().values())
-        floats += sum(each.numel() for each in vars(self.tracking or object).values() if isinstance(each, Tensor))
-        return 4 * floats + sum(part.bytes for part in (self.table and self.table.table, self.rates) if part)
-
-    def _rate_change(self, x: Tensor, u: Tensor) -> Tensor:
-        if self.rates is None:
-            return 0 * x[:, self.system.sensing.rates]
-        return self.rates(torch.cat([x, u[:, : len(self.system.action)]], dim=1))
+    def approximation(self) -> str:
+        """In words, how it differs most from the controller."""
+        if self.table is not None:
+            return self.table.description
+        return "float32" if self.rates is None else "an approximation of the model in the estimator"
 
 
-def _rates(
-    system: System, change: RateChange, policy: LocalLaw | NetworkPolicy | TablePolicy
-) -> LinearRates | NetworkRates | TabledRates:
+def default_resolutions(contents: Contents) -> Sequence[Sequence[int] | None]:
+    """Those to try for the table, coarsest first."""
+    if isinstance(_outer(contents.policy), LocalLaw | NetworkPolicy):
+        return [None]
+    whole = contents.model.state
+    solved = contents.value_function.resolution or Multilinear.default_resolutions(whole)[0]
+    first, *finer = (scaled(whole, solved, factor) for factor in _FACTORS)
+    return [first, *(counts for counts in finer if math.prod(counts) <= _MOST_DEFAULT_NODES)]
+
+
+def _outer(policy: Policy) -> Policy:
+    return policy.outer if isinstance(policy, JoinedPolicy) else policy
+
+
+def _rates(system: System, change: RateChange, policy: LocalLaw | NetworkPolicy | TablePolicy) -> Rates:
     """The form that reaches as far as the policy does."""
     if isinstance(policy, LocalLaw):
         return LinearRates(change, policy)

@@ -9,9 +9,9 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
+from lmgtorch.control.c.table import LARGEST_CODE, Table, scaled
 from lmgtorch.control.estimator import RateChange
 from lmgtorch.dynamics.learned import spread
-from lmgtorch.export.table import LARGEST_CODE, Table, scaled
 from lmgtorch.networks.features import Features
 from lmgtorch.networks.perceptron import Perceptron
 from lmgtorch.networks.soap import regress, robust_loss
@@ -37,7 +37,6 @@ class LinearRates:
         changes = rate_change(*(target + torch.cat([0 * steps[:1], steps, -steps])).tensor_split([len(law.state)], 1))
         ahead, behind = changes[1:].chunk(2)
         self.law, self.constant, self.slopes = law, changes[0], (ahead - behind) / (2 * steps.diag()[:, None])
-        self.bytes = 4 * (self.constant.numel() + self.slopes.numel())
 
     def __call__(self, inputs: Float[Tensor, "n state+action"]) -> Float[Tensor, "n rate"]:
         x, u = inputs.tensor_split([len(self.law.state)], 1)
@@ -66,7 +65,7 @@ class TabledRates:
             finer = scaled(space, counts, 2)
             options = ([*counts[:axis], finer[axis], *counts[axis + 1 :]] for axis in range(len(space)))
             table = min((Table(space, option, change) for option in options), key=error)
-        self.table, self.bytes = table, table.bytes
+        self.table = table
 
     def __call__(self, inputs: Float[Tensor, "n state+action"]) -> Float[Tensor, "n rate"]:
         return self.table(inputs)
@@ -95,7 +94,6 @@ class NetworkRates:
         matrix, bias = self.network.requires_grad_(False).layers[-1]
         matrix *= scale[:, None]
         bias *= scale
-        self.bytes = 4 * sum(each.numel() for each in (self.network.weights, *self.features.buffers()))
 
     def __call__(self, inputs: Float[Tensor, "n state+action"]) -> Float[Tensor, "n rate"]:
         return self.network.forward(self.features.forward(inputs))

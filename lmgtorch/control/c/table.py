@@ -31,10 +31,6 @@ class Table:
     def nearest(self, x: Float[Tensor, "n dim"]) -> Float[Tensor, "n output"]:
         return self.centre + self.step * self._at_nodes[self.basis.space.nearest_node(self.basis.resolution, x)]
 
-    @property
-    def bytes(self) -> int:
-        return 2 * self.codes.numel()
-
 
 def scaled(space: Space, counts: Sequence[int], factor: int) -> list[int]:
     """The node counts with `factor` times as many cells."""

@@ -1,0 +1,1 @@
+"""A controller as C: its portable form, its source, and that source compiled and called from Python."""
