@@ -22,6 +22,8 @@ paper: $(READY)
 
 bench: $(READY)
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[bench]'
+	$(BIN)/python benchmarks/features.py
+	$(BIN)/python benchmarks/steps.py
 	$(BIN)/python benchmarks/pendulum.py $(ARGS)
 	$(BIN)/python benchmarks/limits.py $(ARGS)
 	$(BIN)/python benchmarks/right_or_refused.py $(ARGS)

@@ -2,6 +2,8 @@
 
 import time
 from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any
 
 import numpy as np
 import torch
@@ -14,6 +16,7 @@ from lmgtorch.baselines.base import try_each
 from lmgtorch.basis.base import outer_product
 from lmgtorch.basis.multilinear import Multilinear
 from lmgtorch.dynamics.frozen import Model
+from lmgtorch.solvers.solve import prepare
 
 DISCOUNT = 0.999  # QuantEcon needs one
 
@@ -43,9 +46,26 @@ class FiniteGrid:
         return act
 
 
-def quantecon_values(grid: FiniteGrid) -> tuple[Tensor, float]:
-    """By modified policy iteration, stopped by the same span as the others. Its compile time is not counted."""
+@torch.no_grad()
+def seconds_of_grid(task: lmg.Task, model: Model, temperature: float, **options: Any) -> float:
+    """The part of `lmg.solve` at α = 0 that the peers do too: the tables and the iterations."""
+    problem, solver = prepare(
+        task, model, 0, temperature=temperature, solver="value_iteration", local_law=False, **options
+    )
+    assert problem.target.rest is not None  # the search for it is counted with the local law
+    started = time.perf_counter()
+    solver.solve(problem)
+    return time.perf_counter() - started
+
+
+@cache
+def _compile() -> None:
     DiscreteDP(np.zeros(2), sparse.csr_matrix(np.eye(2)), 0.9, np.arange(2), np.zeros(2, int)).solve("mpi")
+
+
+def quantecon_values(grid: FiniteGrid, tolerance: float = 1e-3) -> tuple[Tensor, float]:
+    """By modified policy iteration, stopped by the same span as the others. Its compile time is not counted."""
+    _compile()
     started, states, actions = time.perf_counter(), len(grid.cost), len(grid.actions)
     by_state = (
         part.unflatten(0, (actions, states)).transpose(0, 1).flatten().numpy() for part in (grid.entries, grid.columns)
@@ -57,5 +77,5 @@ def quantecon_values(grid: FiniteGrid) -> tuple[Tensor, float]:
     problem = DiscreteDP(
         rewards, matrix, DISCOUNT, np.arange(states).repeat(actions), np.tile(np.arange(actions), states)
     )
-    values = problem.solve("mpi", epsilon=1e-3 * grid.scale * DISCOUNT / (1 - DISCOUNT), max_iter=10_000).v
+    values = problem.solve("mpi", epsilon=tolerance * grid.scale * DISCOUNT / (1 - DISCOUNT), max_iter=10_000).v
     return -torch.as_tensor(values), grid.seconds + time.perf_counter() - started

@@ -46,13 +46,15 @@ def iterate(backup: Callable[[Any], Any], values: Any, tolerance: float) -> tupl
 
 def solver_rows() -> list[list[object]]:
     import jax  # noqa: PLC0415  (the peers stay out of the processes whose memory is measured)
-    from finite_grid import FiniteGrid, quantecon_values  # noqa: PLC0415
+    from finite_grid import FiniteGrid, quantecon_values, seconds_of_grid  # noqa: PLC0415
 
     rows: list[list[object]] = []
     for name, lookahead in (("lmgtorch, lookahead=1", 1), ("lmgtorch, default lookahead", None)):
         started = time.perf_counter()
         controller = lmg.solve(TASK, EXACT, 0, temperature=TEMPERATURE, resolution=RESOLUTION, lookahead=lookahead)
         rows.append([name, f"{time.perf_counter() - started:.1f}", *quality(controller)])
+    alone = seconds_of_grid(TASK, EXACT, TEMPERATURE, resolution=RESOLUTION, lookahead=1)
+    rows.append(["lmgtorch, lookahead=1, without the local law and the check", f"{alone:.2f}", "", ""])
 
     grid = FiniteGrid(TASK, EXACT, RESOLUTION, ACTIONS)
     started, size, offset = time.perf_counter(), len(grid.cost), TEMPERATURE * math.log(ACTIONS)

@@ -1,16 +1,12 @@
-"""Tasks whose actions have limits: returns over seeds, whole runs, and the time of one control step."""
+"""Tasks whose actions have limits: returns over seeds, and whole runs."""
 
 import statistics
 import tempfile
-import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import torch
 from measure import ROOT, Run, command, print_machine, print_table, seeds_asked_for
-from torch import nn
 
 OWN = f"--config-dir={ROOT / 'examples'}"
 # Name, overrides, and the metric to show.
@@ -37,42 +33,19 @@ def result_row(name: str, metric: str, runs: Sequence[Run]) -> list[str]:
     return [name, label, *spread, f"{max(run.seconds for run in runs):.0f}"]
 
 
-def step_row(name: str, run: Run) -> list[str]:
-    """Taken in turns with a peer: the 256 × 256 policy network that model-free methods use."""
-    controller = run.controller()
-    sizes = len(controller.state), len(controller.action)
-    network = nn.Sequential(
-        nn.Linear(sizes[0], 256), nn.ReLU(), nn.Linear(256, 256), nn.ReLU(), nn.Linear(256, sizes[1]), nn.Tanh()
-    )
-
-    @torch.no_grad()
-    def peer(x: np.ndarray) -> Any:
-        return network(torch.from_numpy(x).float()).numpy()
-
-    def milliseconds(policy: Callable[[np.ndarray], Any], x: np.ndarray) -> float:
-        started = time.perf_counter()
-        policy(x)
-        return 1000 * (time.perf_counter() - started)
-
-    times = [[milliseconds(policy, x) for policy in (controller, peer)] for x in controller.state.scatter(5000).numpy()]
-    return [name, *(f"{figure:.2f}" for figure in np.median(times, axis=0))]
-
-
 def main() -> None:
     seeds = seeds_asked_for(__doc__)
     print_machine()
     with tempfile.TemporaryDirectory() as folder:
-        scratch, results, steps = Path(folder), [], []
+        scratch, results = Path(folder), []
         for name, overrides, metric in CASES:
             runs = [command("train.py", scratch, *overrides, f"seed={seed}") for seed in seeds]
             results.append(result_row(name, metric, runs))
-            steps.append(step_row(name, runs[0]))
             if "task=gym_pendulum" in overrides:
                 heavy = [command("evaluate.py", scratch, f"run={run.folder}", "vary={m:[2]}") for run in runs]
                 results.append(result_row("The same at twice the mass", metric, heavy))
     header = ["case", "metric", "median", "lowest", "highest", "slowest run (s)"]
     print_table(f"Results over {len(seeds)} seeds", header, results)
-    print_table("One control step, NumPy in and out", ["case", "lmgtorch (ms)", "policy network (ms)"], steps)
 
 
 if __name__ == "__main__":

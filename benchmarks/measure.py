@@ -15,8 +15,11 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 from unittest import mock
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from omegaconf import OmegaConf
+from torch import nn
 
 import lmgtorch as lmg
 from lmgtorch.config import build
@@ -50,7 +53,7 @@ def command(script: str, scratch: Path, *overrides: str) -> Run:
     return Run(folder, seconds, gigabytes, json.loads((folder / "metrics.json").read_text()))
 
 
-def python(*arguments: str) -> tuple[float, float]:
+def python(*arguments: str, may_fail: bool = False) -> tuple[float, float]:
     """The seconds and peak gigabytes of a new Python process."""
     started = time.perf_counter()
     with subprocess.Popen(
@@ -58,9 +61,25 @@ def python(*arguments: str) -> tuple[float, float]:
     ) as process:
         messages = process.stderr.read() if process.stderr else ""
         _, status, usage = os.wait4(process.pid, 0)
-    if status:
+    if status and not may_fail:
         raise RuntimeError(f"{' '.join(arguments)} failed:\n{messages}")
     return time.perf_counter() - started, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9
+
+
+def seconds_of(work: Callable[[], object], patience: float = 1.0) -> float:
+    """The median of as many calls as begin within `patience` seconds."""
+    times = [time.perf_counter()]
+    while len(times) == 1 or times[-1] - times[0] < patience:
+        work()
+        times.append(time.perf_counter())
+    return float(np.median(np.diff(times)))
+
+
+def policy_network(states: int, actions: int) -> Callable[[NDArray[Any]], Any]:
+    """The 256 × 256 network that model-free methods use, in eager torch, with NumPy in and out."""
+    layers = nn.Linear(states, 256), nn.ReLU(), nn.Linear(256, 256), nn.ReLU(), nn.Linear(256, actions), nn.Tanh()
+    network = nn.Sequential(*layers)
+    return torch.no_grad()(lambda x: network(torch.from_numpy(x).float()).numpy())
 
 
 def in_processes(function: Callable[..., Result], cases: Sequence[Sequence[object]], jobs: int) -> Iterator[Result]:

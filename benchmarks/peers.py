@@ -3,12 +3,13 @@
 import statistics
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import gymnasium
 import numpy as np
 import torch
-from finite_grid import FiniteGrid, quantecon_values
+from finite_grid import FiniteGrid, quantecon_values, seconds_of_grid
 from measure import print_machine, print_table, task_setup
 from pytorch_mppi import MPPI
 from stable_baselines3 import SAC
@@ -41,15 +42,20 @@ def timed(work: Callable[[], Any]) -> tuple[Any, float]:
 
 
 def solving_rows() -> list[list[str]]:
-    ours, seconds = timed(
-        lambda: lmg.solve(TASK, equations, 0, temperature=0.1, resolution=RESOLUTION, action_nodes=ACTIONS)
-    )
-    grid = FiniteGrid(TASK, equations, RESOLUTION, ACTIONS)
-    values, theirs = quantecon_values(grid)
-    return [
-        ["lmgtorch, with its checks", f"{seconds:.2f}", f"{mean_return(ours):.1f}"],
-        ["QuantEcon", f"{theirs:.2f}", f"{mean_return(grid.policy(values)):.1f}"],
-    ]
+    """The medians of solves that are taken in turns."""
+    options: dict[str, Any] = {"resolution": RESOLUTION, "action_nodes": ACTIONS}
+    rows = []
+    for tolerance in (1e-3, 1e-6):
+        times = []
+        for _ in range(15):
+            ours, whole = timed(partial(lmg.solve, TASK, equations, 0, temperature=0.1, tolerance=tolerance, **options))
+            alone = seconds_of_grid(TASK, equations, temperature=0.1, tolerance=tolerance, **options)
+            values, theirs = quantecon_values(grid := FiniteGrid(TASK, equations, RESOLUTION, ACTIONS), tolerance)
+            times.append([alone, whole - alone, theirs])
+        alone, check, theirs = (f"{each:.3f}" for each in np.median(times, axis=0))
+        returns = (f"{mean_return(policy):.1f}" for policy in (ours, grid.policy(values)))
+        rows.append([f"{tolerance:g}", alone, check, theirs, *returns])
+    return rows
 
 
 def learn_and_solve(seed: int) -> lmg.Controller:
@@ -99,7 +105,8 @@ def new_mppi() -> Any:
 def main() -> None:
     print_machine()
     torch.manual_seed(0)
-    print_table("The true model on a 128 × 129 grid, 9 actions", ["solver", "seconds", "return"], solving_rows())
+    header = ["tolerance", "the grid (s)", "the local law and the check (s)", "QuantEcon (s)", "return", "QuantEcon's"]
+    print_table("The true model on a 128 × 129 grid, 9 actions", header, solving_rows())
     learned = [timed(lambda seed=seed: learn_and_solve(seed)) for seed in range(5)]  # type: ignore[misc]
     ours, worst = statistics.median(seconds for _, seconds in learned), min(mean_return(each) for each, _ in learned)
     acting = [

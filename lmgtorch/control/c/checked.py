@@ -85,11 +85,11 @@ def _share_worse(contents: Contents, found: Tensor, expected: Tensor) -> float:
     both = torch.stack([found, expected]) - expected.min()
     if contents.diagnostics.horizon == "first exit":  # what happens after the goal does not count
         both = both.cummin(1).values
-    margin, (on_the_way, expected_on_the_way) = _HIGHER_AT_THE_END * both[1, 0].median(), both.mean(1)
-    for excess, allowed in (
-        (torch.sub(*both[:, -len(found) // 4 :].mean(1)), margin),
-        (on_the_way - expected_on_the_way, margin + _HIGHER_ON_THE_WAY * on_the_way.minimum(expected_on_the_way)),
-    ):
+    ends, means = both[:, -len(found) // 4 :].mean(1), both.mean(1)
+    # A controller with no local law hovers near its target, and a difference within that is no fault.
+    margin = _HIGHER_AT_THE_END * both[1, 0].median() + ends[1].quantile(0.25)
+    for (ours, theirs), allowed in ((ends, margin), (means, margin + _HIGHER_ON_THE_WAY * means.amin(0))):
+        excess = ours - theirs
         worse, better = int((~(excess <= allowed)).sum()), int((excess < -allowed).sum())
         if worse - better > max(_MOST_WORSE * _STARTS, 2 * math.sqrt(worse + better)):
             return worse / _STARTS
