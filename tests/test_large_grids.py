@@ -20,6 +20,7 @@ import lmgtorch as lmg
 from lmgtorch.basis.multilinear import Multilinear
 from lmgtorch.solvers.grid import compact_table, successor_table, value_iteration
 from lmgtorch.solvers.grid.actions import actions_of
+from lmgtorch.solvers.grid.backup import Backup
 from lmgtorch.solvers.grid.equation import Equation
 from lmgtorch.solvers.grid.matrix_table import MatrixTable
 from lmgtorch.solvers.solve import prepare
@@ -106,6 +107,20 @@ def test_value_iteration_agrees_with_newton_on_a_plant_that_takes_thousands_of_s
     )
     assert (iterated.cut_at, newton.cut_at) == (None, None)
     torch.testing.assert_close(iterated.value(x), newton.value(x), atol=0.1, rtol=1e-4)
+    assert iterated.residual == pytest.approx(newton.residual, rel=0.01)
+
+
+def test_the_average_cost_with_a_cut_horizon_is_what_a_backup_adds_to_v():
+    def slow(x, u):
+        return x + (10 - x + 40 * u) / 3000
+
+    problem, basis = prepare(HEATER, slow, 0.75)[0], Multilinear(HEATER.state, 513)
+    game, baseline = dataclasses.replace(problem.game, discount=0.9999), actions_of(HEATER).baseline(problem, basis)
+    equation = Equation(problem.modelled, game, problem.modelled.costs.scale, tolerance=1e-3)
+    found = lmg.solvers.ValueIteration().method()(equation, basis, baseline, None, 50, lambda size: None)
+    x = basis.nodes(equation.device)
+    added = Backup(equation, basis, baseline, x, reused=False)(found.weights) - found(x)
+    assert added.tolist() == pytest.approx([found.average_cost] * len(x), abs=1e-3 * equation.cost_scale)
 
 
 class Waits(TorchFunctionMode):

@@ -20,6 +20,7 @@ from lmgtorch.solvers.checkpoint import Checkpoints
 from lmgtorch.solvers.grid.actions import FINE_GRID_AXES, actions_of
 from lmgtorch.solvers.grid.equation import Equation, Solution, usable_bytes
 from lmgtorch.solvers.grid.refinement import refine
+from lmgtorch.solvers.grid.residuals import measure
 from lmgtorch.solvers.handover import with_local_law
 from lmgtorch.solvers.problem import Problem
 from lmgtorch.task import Function, Task
@@ -129,6 +130,7 @@ class GridSolver(GridOptions, Solver):
                 is_cut = False
             except SolveError:
                 solution = solve_on(cut, solution.basis, solution.baseline, solution)
+            measured = measured._replace(residual=measure(cut if is_cut else exact, solution, None).residual)
 
         value = _value_function(problem, solution)
         finer = [round(1.5 * count) for count in solution.basis.resolution]

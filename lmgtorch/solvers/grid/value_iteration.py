@@ -119,9 +119,12 @@ def _iterate(
 
 
 def _solution(equation: Equation, table: SuccessorTable, reached: Iterate) -> Solution:
-    values, is_average = reached.values, equation.task.horizon == "average cost"
-    if equation.task.goal is None:
-        discount = equation.game.discount**table.baseline.lookahead
-        values = values + (-values.min() if is_average else reached.gain / (1 - discount))
-    weights = table.basis.fitter(values.device)(values)
-    return Solution(table.basis, table.baseline, weights, reached.gain * is_average, values)
+    values, average_cost = reached.values, 0.0
+    forgetting = 1 - equation.game.discount**table.baseline.lookahead
+    if equation.task.horizon == "average cost":
+        lowest = float(values.min())
+        # If the horizon is cut, shifting v also changes what a backup adds to it.
+        values, average_cost = values - lowest, reached.gain + forgetting * lowest
+    elif equation.task.goal is None:
+        values = values + reached.gain / forgetting
+    return Solution(table.basis, table.baseline, table.basis.fitter(values.device)(values), average_cost, values)
