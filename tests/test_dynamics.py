@@ -3,7 +3,7 @@ import math
 import numpy as np
 import pytest
 import torch
-from problems import DT, PENDULUM, PENDULUM_TABLE, SIGMA, SWING_UP, pendulum_model
+from problems import DT, PENDULUM, PENDULUM_TABLE, SIGMA, SWING_UP, WEAK_PENDULUM, pendulum_model
 
 import lmgtorch as lmg
 from lmgtorch.dynamics import MLP, NRBF, Linear
@@ -59,6 +59,22 @@ def test_held_out_error_foretells_the_error_on_new_data(kind):
     assert list(model.held_out_error.values()) == pytest.approx(
         rmse(model, observe(additive, 5000, 0.02, seed=1)).tolist(), rel=0.12
     )
+
+
+def test_nrbf_finds_a_narrow_bump_and_keeps_its_rows():
+    def bumpy(x, u):
+        bump = 10 * torch.exp(-(((x[:, 0] - 1) / 0.25) ** 2) - x[:, 1] ** 2)
+        return x + 0.05 * torch.stack([x[:, 1], 15 * x[:, 0].sin() + 3 * u[:, 0] + bump], dim=-1)
+
+    generator = torch.Generator().manual_seed(0)
+    x, u = (
+        torch.tensor(most) * (2 * torch.rand(5000, len(most), generator=generator, dtype=torch.float64) - 1)
+        for most in ([3.14, 8], [2])
+    )
+    noise = 1e-3 * torch.randn(x.shape, generator=generator)
+    model = lmg.dynamics.NRBF(WEAK_PENDULUM).fit(lmg.Transitions(x, u, bumpy(x, u) + noise))
+    assert model.rows_used == len(x)
+    assert (model(x, u) - bumpy(x, u))[:, 1].square().mean().sqrt() < 0.015  # the bump itself has 0.03
 
 
 def test_nrbf_lets_the_gain_vary_only_where_it_does():

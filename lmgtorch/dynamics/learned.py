@@ -20,6 +20,8 @@ from lmgtorch.task import System
 _ROWS_PER_COEFFICIENT = 5
 _BYTES_PER_NUMBER = 64  # with the copies that a fit makes
 _MOST_ROWS_REFITTED = 100_000
+SAMPLE_ROWS = 12_500
+"""A model's form is chosen on at most this many rows. Its weights use them all."""
 # A model's inner layers can be hundreds of times wider than a state.
 ROWS_AT_ONCE = 4096
 
@@ -93,17 +95,19 @@ class LearnedModel(nn.Module, ABC):
             if callback is not None:
                 callback(step._replace(step=steps[-1]))
 
-        def fit_to(rows: Tensor, fit: Callable[..., Tensor] = self._fit) -> Tensor:
-            part = used[rows]
-            inputs = self._raw_inputs(part.state, part.action)
-            self.input_mean, self.input_scale = inputs.mean(0), spread(inputs)
+        def fit_to(rows: Tensor, *, afresh: bool = True) -> Tensor:
+            part, fit = used[rows], self._fit if afresh else self._fit_to_more
+            if afresh:
+                inputs = self._raw_inputs(part.state, part.action)
+                self.input_mean, self.input_scale = inputs.mean(0), spread(inputs)
             change = self.system.state.wrap(part.next_state - part.state)
             return fit(part, change, held_out[rows], seeds.stream(seed, "fit"), partial(report, after=steps[-1]))
 
         rows = torch.arange(len(used))
         if len(rows) > _MOST_ROWS_REFITTED:  # a sample finds the outliers, so that all rows are fitted only once
-            fit_to(rows[:: 10 * len(rows) // _MOST_ROWS_REFITTED], self._fit_roughly)
-            rmse = fit_to(rows := rows[~self._missed(used)])
+            fit_to(sample := rows[:: math.ceil(len(rows) / SAMPLE_ROWS)])
+            outliers = self._missed(used)
+            rmse = fit_to(rows := rows[~outliers], afresh=bool(outliers[sample].any()))
         else:
             rmse = fit_to(rows)
             for _ in range(self.most_refits):
@@ -155,10 +159,10 @@ class LearnedModel(nn.Module, ABC):
     ) -> Float[Tensor, " state"]:
         """Fit `_change`, and return the held-out RMSE. A model that cross-validates has no use for `held_out`."""
 
-    def _fit_roughly(
+    def _fit_to_more(
         self, data: Transitions, change: Tensor, held_out: Tensor, seed: int, callback: FitCallback
     ) -> Tensor:
-        """Well enough to tell the outliers."""
+        """After a fit to a sample of these data. What was chosen on the sample may be kept."""
         return self._fit(data, change, held_out, seed, callback)
 
     @abstractmethod

@@ -17,7 +17,7 @@ from torch import Tensor, nn
 
 from lmgtorch import checks
 from lmgtorch.data.transitions import FOLDS, Transitions
-from lmgtorch.dynamics.learned import FitCallback, FitStep, LearnedModel
+from lmgtorch.dynamics.learned import SAMPLE_ROWS, FitCallback, FitStep, LearnedModel
 from lmgtorch.dynamics.regression import NO_PENALTY, Fit, Regression, with_constant
 from lmgtorch.errors import InputError
 from lmgtorch.task import System
@@ -25,8 +25,6 @@ from lmgtorch.task import System
 _CENTRE_COUNTS = (16, 64, 256)
 _ROWS_PER_CENTRE = 4
 _ROWS_FOR_KMEANS = 4000
-# Centres and widths are chosen on at most this many rows. The weights use them all.
-_ROWS_FOR_SEARCH = 12_500
 # In units of the mean distance from a centre to its nearest neighbour.
 _WIDTHS = (4.0, 2.0, 1.0, 0.5)
 # Strongest first: the first is as good as having no ψ terms.
@@ -118,15 +116,7 @@ class NRBF(LearnedModel):
         return [with_constant(inputs), psi, *(psi * each for each in action.split(1, dim=1))]
 
     def _fit(self, data: Transitions, change: Tensor, held_out: Tensor, seed: int, callback: FitCallback) -> Tensor:
-        return self._search(self._centre_counts(len(data)), data, change, seed, callback)
-
-    def _fit_roughly(
-        self, data: Transitions, change: Tensor, held_out: Tensor, seed: int, callback: FitCallback
-    ) -> Tensor:
-        return self._search(self._centre_counts(len(data))[:2][-1:], data, change, seed, callback)
-
-    def _search(self, counts: list[int], data: Transitions, change: Tensor, seed: int, callback: FitCallback) -> Tensor:
-        tried, searched = 0, slice(None, None, math.ceil(len(data) / _ROWS_FOR_SEARCH))
+        tried, searched = 0, slice(None, None, math.ceil(len(data) / SAMPLE_ROWS))
         sample = data[searched]
 
         def attempt(centres: Tensor, widths: Tensor) -> _Candidate:
@@ -139,13 +129,10 @@ class NRBF(LearnedModel):
             return candidate
 
         best = None
-        for count in counts:
+        for count in self._centre_counts(len(data)):
             centres = self._cluster(data, count, seed)
-            unit = _neighbour_distance(centres)
-            widths = [unit * width * centres.new_ones(centres.shape[1]) for width in _WIDTHS]
-            if best is not None and count == _CENTRE_COUNTS[-1]:  # these fits are slow, so it goes on from the last
-                widths = [best.widths * unit / _neighbour_distance(best.centres) * share for share in (1, 0.5, 0.25)]
-            winner = self._widen_axes(_narrow_while_better(centres, widths, attempt), attempt)
+            unit = _neighbour_distance(centres) * centres.new_ones(centres.shape[1])
+            winner = self._widen_axes(_narrow_while_better(centres, unit, attempt), attempt)
             if best is not None and winner.score > best.score - _WORTH_MORE_CENTRES:
                 best = winner if winner.beats(best) else best
                 break
@@ -153,10 +140,14 @@ class NRBF(LearnedModel):
             if best.score < math.log(_GOOD_ENOUGH) + _WORTH_MORE_CENTRES:
                 break
         assert best is not None
-        if len(sample) < len(data):
-            best = self._candidate(data, change, best.centres, best.widths)
         self._adopt(best)
-        return best.rmse
+        return best.rmse if len(sample) == len(data) else self._fit_to_more(data, change, held_out, seed, callback)
+
+    def _fit_to_more(
+        self, data: Transitions, change: Tensor, held_out: Tensor, seed: int, callback: FitCallback
+    ) -> Tensor:
+        self._adopt(candidate := self._candidate(data, change, self.centres, self.widths))
+        return candidate.rmse
 
     def _centre_counts(self, rows: int) -> list[int]:
         most = min(rows, _ROWS_FOR_KMEANS) // _ROWS_PER_CENTRE
@@ -192,12 +183,10 @@ class NRBF(LearnedModel):
         return _Candidate(centres, widths, fit, regression.rmse(fit))
 
 
-def _narrow_while_better(
-    centres: Tensor, widths: list[Tensor], attempt: Callable[[Tensor, Tensor], _Candidate]
-) -> _Candidate:
-    best = attempt(centres, widths[0])
-    for each in widths[1:]:
-        narrower = attempt(centres, each)
+def _narrow_while_better(centres: Tensor, unit: Tensor, attempt: Callable[[Tensor, Tensor], _Candidate]) -> _Candidate:
+    best = attempt(centres, _WIDTHS[0] * unit)
+    for width in _WIDTHS[1:]:
+        narrower = attempt(centres, width * unit)
         if narrower.beats(best):
             best = narrower
         elif best.beats(narrower):  # a tie may only mean that both are too wide to see anything
