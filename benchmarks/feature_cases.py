@@ -3,9 +3,10 @@
 import dataclasses
 import itertools
 import math
+import operator
 import sys
 from collections.abc import Callable
-from functools import partial
+from functools import partial, reduce
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,7 +17,7 @@ from measure import policy_network, task_setup
 from omegaconf import OmegaConf
 from safetensors.torch import load_file
 from scipy.linalg import solve_discrete_are
-from scipy.sparse import eye_array
+from scipy.sparse import csc_array, eye_array
 from scipy.sparse.linalg import splu
 from torch import nn
 
@@ -165,7 +166,7 @@ def finite_game(scale: int, folder: Path) -> Case:
     world = lmg.tabular.GridWorld(grid, start=(0, 0), goal=(side - 1, side - 1))
     (path := folder / "map.txt").write_text(str(world))
     transitions = world.transitions(1.0)
-    matrix = (eye_array(len(world.cost)) - 0.2 * sum(transitions)).tocsc()
+    matrix = csc_array(eye_array(len(world.cost)) - reduce(operator.add, transitions) / 5)
     return Case(
         partial(lmg.tabular.solve, transitions, world.cost, world.terminal, 0.75),
         partial(splu, matrix),

@@ -52,9 +52,9 @@ def solving_rows() -> list[list[str]]:
             alone = seconds_of_grid(TASK, equations, temperature=0.1, tolerance=tolerance, **options)
             values, theirs = quantecon_values(grid := FiniteGrid(TASK, equations, RESOLUTION, ACTIONS), tolerance)
             times.append([alone, whole - alone, theirs])
-        alone, check, theirs = (f"{each:.3f}" for each in np.median(times, axis=0))
+        medians = (f"{each:.3f}" for each in np.median(times, axis=0))
         returns = (f"{mean_return(policy):.1f}" for policy in (ours, grid.policy(values)))
-        rows.append([f"{tolerance:g}", alone, check, theirs, *returns])
+        rows.append([f"{tolerance:g}", *medians, *returns])
     return rows
 
 

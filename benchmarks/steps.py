@@ -61,8 +61,10 @@ def row(name: str, controller: lmg.Controller) -> list[str]:
     started = time.perf_counter()
     compiled, building = controller.start(compiled=True), time.perf_counter() - started
     peer = policy_network(len(system.state), len(system.action))
-    calls = [(peer, states), (controller, states), (controller.start(), readings.numpy()), (compiled, readings.numpy())]
-    return [name, *(f"{each:.3g}" if each < 100 else f"{each:.0f}" for each in microseconds(calls)), f"{building:.1f}"]
+    times = microseconds(
+        [(peer, states), (controller, states), (controller.start(), readings.numpy()), (compiled, readings.numpy())]
+    )
+    return [name, *(f"{each:.3g}" if each < 100 else f"{each:.0f}" for each in times), f"{building:.1f}"]
 
 
 def pendubot() -> lmg.Controller:

@@ -191,6 +191,12 @@ def test_a_run_replaces_its_own_c_files_and_no_others(tmp_path):
     ]
 
 
+def test_a_users_file_with_the_name_of_a_prefixed_export_is_not_written_over(tmp_path):
+    (tmp_path / "left_controller.c").write_text("mine")
+    assert_refused(train(tmp_path, "task=gridworld", "export=[c]", "c_prefix=left"), "already holds left_controller.c")
+    assert (tmp_path / "left_controller.c").read_text() == "mine"
+
+
 @needs_compiler
 def test_the_compiled_feedback_swings_the_disk_up_as_the_eager_one_does(controllers):
     controller, turns = controllers["disk"], 1e7 * math.tau  # which a float cannot resolve
@@ -202,6 +208,8 @@ def test_the_compiled_feedback_swings_the_disk_up_as_the_eager_one_does(controll
         controller, math.pi + np.outer(np.sin(np.arange(40) / 5), [0.01, -0.02])[..., None], 0.03
     )
     assert controller.start(compiled=True)(torch.zeros(3, 1)).dtype == torch.float32
+    branch = copy.deepcopy(feedback)
+    assert [branch([each]) for each in (3.0, 2.9)] == [feedback([each]) for each in (3.0, 2.9)]
     assert pickle.loads(pickle.dumps(controller)).state == controller.state
 
 
@@ -229,6 +237,37 @@ def test_a_table_that_does_worse_on_the_model_is_refined_or_refused(controllers,
         controller.start(compiled=True)
     monkeypatch.setattr(checked, "default_resolutions", lambda contents: [(4, 3), (64, 65)])
     assert controller.start(compiled=True)([1.0]) == pytest.approx(controller.start()([1.0]), abs=0.2)
+
+
+@needs_compiler
+def test_a_table_that_cuts_through_forbidden_states_is_refused(monkeypatch):
+    task = lmg.Task(
+        state=lmg.Space(x=lmg.Range(-1, 1), y=lmg.Range(-1, 1)),
+        action=lmg.Space(a=lmg.Range(-1, 1), b=lmg.Range(-1, 1)),
+        dt=0.05,
+        cost=lambda x: (x[..., 0] - 0.6) ** 2 + x[..., 1] ** 2,
+        forbidden=lambda x: ((x[..., 0] + 0.2).abs() < 0.01) & (x[..., 1].abs() < 0.15),
+    )
+    controller = lmg.solve(task, lambda x, u: x + 0.05 * u, resolution=49, action_nodes=3)
+    monkeypatch.setattr(checked, "default_resolutions", lambda contents: [(4, 4)])
+    with pytest.raises(lmg.ExportError, match="touches forbidden states"):
+        controller.start(compiled=True)
+    monkeypatch.undo()
+    assert controller.start(compiled=True)([0.3, 0]) == pytest.approx(controller([0.3, 0]), abs=0.05)
+
+
+@needs_compiler
+@pytest.mark.parametrize("compiled", [False, True])
+def test_one_wild_first_reading_is_forgotten(compiled):
+    task = dataclasses.replace(
+        WEAK_PENDULUM, state=lmg.Space(theta=lmg.Range(-1, 1), omega=lmg.Range(-3, 3, rate_of="theta"))
+    )
+    controller = lmg.solve(task, weak_pendulum_model, solver="riccati", starts=[[0.1, 0]])
+    actions = []
+    for first in (0.01, 1e14):
+        feedback = controller.start(compiled=compiled)
+        actions.append([feedback([reading]) for reading in (first, *[0.01] * 8)][-1])
+    assert actions[1] == pytest.approx(actions[0], abs=0.02)
 
 
 def test_a_table_that_fails_in_closed_loop_is_not_written(controllers, tmp_path):

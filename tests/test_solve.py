@@ -5,7 +5,7 @@ import dataclasses
 import numpy as np
 import pytest
 import torch
-from problems import PENDULUM, LinearQuadratic, leaky_tank, linearised_pendulum, pendulum_model, upright
+from problems import PENDULUM, WEAK_PENDULUM, LinearQuadratic, leaky_tank, linearised_pendulum, pendulum_model, upright
 from scipy.special import roots_hermitenorm
 
 import lmgtorch as lmg
@@ -174,3 +174,19 @@ def test_float32_modules_of_any_kind_work_far_from_zero(kind):
         TANK.task, state=lmg.Space(x=lmg.Range(297, 303)), cost=lambda x: TANK.task.cost(x - 300)
     )
     assert lmg.solve(task, model)([300.5]) == pytest.approx(lmg.solve(TANK.task, TANK.model)([0.5]), rel=0.03)
+
+
+def test_a_model_may_use_autograd_and_so_may_the_user_of_its_controller():
+    def hamiltonian(x, u):
+        with torch.enable_grad():
+            angle = x[:, 0].detach().requires_grad_()
+            (force,) = torch.autograd.grad(-15 * angle.cos().sum(), angle)
+        omega = x[:, 1] + 0.05 * (force + 3 * u[:, 0])
+        return torch.stack([x[:, 0] + 0.05 * omega, omega], dim=-1)
+
+    controller = lmg.solve(WEAK_PENDULUM, hamiltonian, resolution=(48, 49))
+    feedback, weight = controller.start(), torch.ones((), dtype=torch.float64, requires_grad=True)
+    action = feedback(torch.tensor([2.0, 1.0]).double())
+    assert action.numpy() == pytest.approx(controller([2.0, 1.0]))
+    (weight * feedback.estimator.state * action).sum().backward()
+    assert float(weight.grad) == pytest.approx(3 * float(action))

@@ -43,6 +43,7 @@ def run_job(config: DictConfig, kind: Kind, work: Work) -> None:
         "versions": {"lmgtorch": lmgtorch.__version__, "torch": str(torch.__version__)},
         "threads": torch.get_num_threads(),
         "overrides": overrides,
+        "c_prefix": str(config.c_prefix),  # it says which C files are the run's own, from before they are written
     }
     if in_sweep:
         record["in_sweep"] = Path(os.path.relpath(path, sweep)).as_posix()

@@ -148,6 +148,7 @@ class Feedback(BaseFeedback):
         """`__call__` for a checked batch. Rigs that are not running get 0. Measured inputs default to the middle."""
         with torch.inference_mode():  # it takes a fifth off these small operations
             action = self._advanced(readings, running, applied, setpoint, exogenous)
+        self.estimator.state = self.estimator.state.clone()  # users may pass both on to autograd
         return action.clone()
 
     def _advanced(

@@ -130,6 +130,9 @@ class FrozenModel(nn.Module):
         return torch.as_tensor(mean_of(self._output(x, u), x, self.state)).to(x)
 
     def _output(self, x: Tensor, u: Tensor) -> Tensor:
+        if torch.is_inference_mode_enabled():  # a user's model may use autograd, as a Hamiltonian network does
+            with torch.inference_mode(False), torch.no_grad():
+                return self._output(x, u)
         dtype = self.precision.dtype
         return with_inputs(self.inner, self.system)(self.state.wrap(x).to(dtype, copy=True), u.to(dtype, copy=True))
 

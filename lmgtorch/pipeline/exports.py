@@ -36,12 +36,8 @@ class Exports:
         listed = [] if formats is None else [formats] if isinstance(formats, str) else formats
         if not isinstance(listed, list) or not all(entry in _FORMATS for entry in listed):
             raise InputError(f"export must list some of {', '.join(_FORMATS)}, such as [onnx,c], not {formats!r}")
-        self._formats, self._resolution, self._prefix = (
-            [name for name in _FORMATS if name in listed],
-            resolution,
-            prefix,
-        )
-        self.has_onnx = "onnx" in listed
+        self._formats, self.has_onnx = [name for name in _FORMATS if name in listed], "onnx" in listed
+        self._resolution, self._prefix = resolution, prefix
         file_names(prefix)
         if "c" not in listed and (resolution is not None or prefix != PREFIX):
             raise InputError(

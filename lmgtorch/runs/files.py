@@ -1,11 +1,12 @@
 """Which files in a folder are lmgtorch's, and what its records say."""
 
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from lmgtorch.control.c.source import PREFIX, file_names
-from lmgtorch.errors import FileError
+from lmgtorch.errors import FileError, InputError
 from lmgtorch.storage import read_json, require_version
 
 FORMAT_VERSION = 1
@@ -61,17 +62,28 @@ def members(sweep: Path) -> dict[Path, dict[str, Any]]:
     return found
 
 
+def c_files(record: Mapping[str, Any]) -> tuple[str, ...]:
+    """The names that its C export has, or would have."""
+    with suppress(InputError):  # the run itself reports a bad prefix
+        return file_names(record.get("c_prefix", PREFIX))
+    return ()
+
+
 def outputs(path: Path) -> list[Path]:
     folders = {path, *(members(path) if (path / "sweep.json").exists() else ())}
-    named = [file for folder in sorted(folders) for pattern in _OUTPUTS for file in folder.glob(pattern)]
-    return named + [each for file in named if file.name == METRICS for each in _listed_files(file) if each not in named]
+    named = [
+        file
+        for folder in sorted(folders)
+        for pattern in dict.fromkeys((*_OUTPUTS, *c_files(record_in(folder))))
+        for file in folder.glob(pattern)
+    ]
+    return named + [picture for file in named if file.name == METRICS for picture in _listed_pictures(file)]
 
 
-def _listed_files(metrics: Path) -> list[Path]:
-    """A user's own pictures and C files may be named alike, so only those that the metrics list are ours."""
-    found = [file for pattern in (COMPARISON_PICTURES, "*_controller.[ch]") for file in metrics.parent.glob(pattern)]
-    with suppress(FileError, TypeError, AttributeError):
-        said = read_json(metrics) if found else {}
-        listed = [*said.get("pictures", ()), *said.get("export", {}).get("c", {}).get("files", ())]
-        return [file for file in found if file.name in listed]
+def _listed_pictures(metrics: Path) -> list[Path]:
+    """A user's own pictures may be named alike, so only those that the metrics list are ours."""
+    pictures = list(metrics.parent.glob(COMPARISON_PICTURES))
+    with suppress(FileError, TypeError):
+        listed = read_json(metrics).get("pictures", []) if pictures else []
+        return [picture for picture in pictures if picture.name in listed]
     return []

@@ -20,6 +20,7 @@ from lmgtorch.runs.files import (
     RECORDS,
     RESULTS,
     STAGING,
+    c_files,
     is_finished,
     members,
     outputs,
@@ -92,12 +93,14 @@ class OutputFolder:
                 pass
         _move_in(path)
         held, found, is_again = outputs(path), record_in(path), self._is_same_command(path)
+        held += [path / name for name in c_files(self.record) if (path / name).exists()]
         if not trains and any(file.name in ("run.json", CONTROLLER) for file in held):
             raise FileError(f"{path} holds a trained run, which an evaluation never alters; choose another folder")
         if "in_sweep" in self.record and found.get("in_sweep") == self.record["in_sweep"] and not is_again:
             raise FileError(f"another job of this sweep wrote {path}; give each its own hydra.sweep.subdir")
         is_unfinished = found.get("status") in ("running", "failed")
-        has_results = any(file.name in RESULTS for file in held) or bool(held and not is_unfinished)
+        results = (*RESULTS, *c_files(found), *c_files(self.record))
+        has_results = any(file.name in results for file in held) or bool(held and not is_unfinished)
         has_progress = is_unfinished and not is_again and any(path.rglob(CHECKPOINTS))
         may_replace = overwrite or (is_again and (is_unfinished or "in_sweep" in self.record))
         if (has_results or has_progress) and not may_replace:

@@ -1,15 +1,18 @@
 """Compile a controller, with a table that is fine enough to do as well as the controller on its own model.
 
-A controller does not hold its task's cost, so the two are compared by v along their rollouts, start by start.
+A controller does not hold its task's cost, so the two are compared start by start: by v along their rollouts, and by
+whether those touch forbidden states.
 """
 
 import math
+import zlib
 from collections.abc import Callable
+from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 import torch
-from jaxtyping import Float
-from torch import Tensor
+from jaxtyping import Bool, Float
+from torch import Tensor, nn
 
 from lmgtorch.control.c.compiled import CompiledFeedback, Library, find_compiler
 from lmgtorch.control.c.portable import Portable, default_resolutions
@@ -17,9 +20,13 @@ from lmgtorch.control.contents import Contents
 from lmgtorch.control.feedback import BaseFeedback
 from lmgtorch.dynamics.processes import Process
 from lmgtorch.errors import ExportError
+from lmgtorch.parts import Part
+from lmgtorch.policies.action_nodes import ActionNodePolicy
 from lmgtorch.policies.base import Policy
+from lmgtorch.regions import RegionMap
 
 _STARTS, _FEWEST_STEPS, _MOST_STEPS = 128, 200, 1000
+_STARTS_WITH_FORBIDDEN_STATES, _PIECES = 1024, 8  # a touch matters even if it is rare
 _RUNAWAY = 2  # widths past a range
 # A rollout is worse if it ends higher by this share of a typical v, or if its mean v is higher by this share.
 _HIGHER_AT_THE_END, _HIGHER_ON_THE_WAY = 0.01, 0.15
@@ -28,42 +35,61 @@ _MOST_WORSE = 0.03
 _BUILT: WeakKeyDictionary[Policy, tuple[str, Library]] = WeakKeyDictionary()
 
 
+class _Rollouts(NamedTuple):
+    values: Float[Tensor, "steps n"]
+    touched: Bool[Tensor, " n"]
+    """Whether each one met a forbidden state."""
+
+
 def checked_library(contents: Contents, start: Callable[[], BaseFeedback]) -> Library:
     """It is built again only if the controller has changed. `start` gives the controller itself."""
-    sums = [float(each.sum()) for part in (contents.policy, contents.model) for each in part.state_dict().values()]
-    version = repr([sums, getattr(contents.estimator, "smoothing", None), id(contents.tracking)])
+    version = repr([_fingerprint(each) for each in (contents.policy, contents.estimator, contents.tracking)])
     if _BUILT.get(contents.policy, (None,))[0] != version:
         _BUILT[contents.policy] = version, _built(contents, start)
     return _BUILT[contents.policy][1]
 
 
+def _fingerprint(value: object) -> object:
+    if isinstance(value, Tensor):
+        return zlib.crc32(value.contiguous().numpy(force=True).data)
+    if isinstance(value, Part | nn.Module):
+        return list(map(_fingerprint, (value.arguments() if isinstance(value, Part) else value.state_dict()).values()))
+    return value
+
+
 @torch.no_grad()
 def _built(contents: Contents, start: Callable[[], BaseFeedback]) -> Library:
-    compiler, x = find_compiler(), _starts(contents)
-    expected = _values_along(contents, start(), x)
+    compiler, forbidden = find_compiler(), _forbidden(contents.policy)
+    x = _starts(contents, _STARTS if forbidden is None else _STARTS_WITH_FORBIDDEN_STATES)
+    expected = _rollouts(contents, start(), x, forbidden)
     for resolution in default_resolutions(contents):
         library = Library(portable := Portable(contents, resolution), compiler)
-        if not (worse := _share_worse(contents, _values_along(contents, CompiledFeedback(library), x), expected)):
+        if (shortfall := _shortfall(_rollouts(contents, CompiledFeedback(library), x, forbidden), expected)) is None:
             return library
     raise ExportError(
-        f"the controller cannot be compiled: with {portable.approximation}, it does clearly worse on its own model "
-        f"from {worse:.0%} of the starts. Call start() instead"
+        f"the controller cannot be compiled: on its own model, with {portable.approximation}, it {shortfall}. "
+        "Call start() instead"
     )
 
 
-def _starts(contents: Contents) -> Float[Tensor, "n state"]:
+def _forbidden(policy: Policy) -> RegionMap | None:
+    """Only a grid's policy holds the map, and only that policy is replaced by a table."""
+    return next((each.baseline.forbidden for each in policy.modules() if isinstance(each, ActionNodePolicy)), None)
+
+
+def _starts(contents: Contents, count: int) -> Float[Tensor, "n state"]:
     """At every distance from the state with the lowest v. Half of them have any angles."""
-    space, x = contents.system.state, contents.system.state.scatter(8 * _STARTS)
+    space, x = contents.system.state, contents.system.state.scatter(8 * count)
     centre = x[_value(contents, contents.estimator.whole_state(x)).argmin()]
     if contents.tracking is not None:
         centre = contents.tracking.centre[: len(space)]
-    reach = torch.linspace(0, 1, _STARTS, dtype=x.dtype)[:, None].square().repeat(1, len(space))
+    reach = torch.linspace(0, 1, count, dtype=x.dtype)[:, None].square().repeat(1, len(space))
     reach[::2, space.angles] = 1
-    x = centre + reach * space.wrap(x[:_STARTS] - centre)
+    x = centre + reach * space.wrap(x[:count] - centre)
     return process.state_at_rest(x).cpu() if isinstance(process := contents.model.inner, Process) else x
 
 
-def _values_along(contents: Contents, feedback: BaseFeedback, x: Tensor) -> Float[Tensor, "steps n"]:
+def _rollouts(contents: Contents, feedback: BaseFeedback, x: Tensor, forbidden: RegionMap | None) -> _Rollouts:
     system, precision, path = contents.system, contents.model.precision, [x]
     usual = None if system.exogenous is None else system.exogenous.middle(x)
     for _ in range(min(max(2 * (contents.diagnostics.rollout_steps or 0), _FEWEST_STEPS), _MOST_STEPS)):
@@ -71,7 +97,22 @@ def _values_along(contents: Contents, feedback: BaseFeedback, x: Tensor) -> Floa
         ahead = contents.model.forward(x.to(precision.device), u.to(precision.device)).cpu()
         is_sound = system.state.contains(ahead[:, : len(system.state)], _RUNAWAY) & ahead.isfinite().all(-1)
         path.append(x := torch.where(is_sound[:, None], ahead, x))
-    return _value(contents, torch.cat(path)).view(len(path), -1)
+    states = torch.stack(path)
+    values = _value(contents, states.flatten(0, 1)).view(len(path), -1)
+    touches = torch.zeros_like(values[1:], dtype=torch.bool) if forbidden is None else _touches(forbidden, states)
+    if contents.diagnostics.horizon == "first exit":  # what happens after the goal does not count
+        values = values.cummin(0).values
+        touches &= values[:-1] > values[-1]
+    return _Rollouts(values, touches.any(0))
+
+
+def _touches(forbidden: RegionMap, states: Float[Tensor, "steps n state"]) -> Bool[Tensor, "steps-1 n"]:
+    """The map errs toward touching by a part of each move, so the moves that it suspects are tested in pieces."""
+    start, end = states[:-1], states[1:]
+    touches = forbidden.is_touched(start, end)
+    shares = torch.linspace(0, 1, _PIECES + 1).to(states)[:, None, None]
+    points = start[touches] + shares * forbidden.space.wrap(end[touches] - start[touches])
+    return touches.masked_scatter(touches, forbidden.is_touched(points[:-1], points[1:]).any(0))
 
 
 def _value(contents: Contents, x: Tensor) -> Tensor:
@@ -80,17 +121,20 @@ def _value(contents: Contents, x: Tensor) -> Tensor:
     return torch.cat([value.forward(part.to(held)) for part in x.split(value.rows_at_once)]).to(x)
 
 
-def _share_worse(contents: Contents, found: Tensor, expected: Tensor) -> float:
-    """0 unless more starts do worse than do better, by more than chance would explain."""
-    both = torch.stack([found, expected]) - expected.min()
-    if contents.diagnostics.horizon == "first exit":  # what happens after the goal does not count
-        both = both.cummin(1).values
-    ends, means = both[:, -len(found) // 4 :].mean(1), both.mean(1)
+def _shortfall(found: _Rollouts, expected: _Rollouts) -> str | None:
+    if share := _share_worse(found.touched & ~expected.touched, expected.touched & ~found.touched, allowed=0):
+        return f"touches forbidden states from {share:.1%} of the starts where the controller does not"
+    both = torch.stack([found.values, expected.values]) - expected.values.min()
+    ends, means = both[:, -len(found.values) // 4 :].mean(1), both.mean(1)
     # A controller with no local law hovers near its target, and a difference within that is no fault.
     margin = _HIGHER_AT_THE_END * both[1, 0].median() + ends[1].quantile(0.25)
-    for (ours, theirs), allowed in ((ends, margin), (means, margin + _HIGHER_ON_THE_WAY * means.amin(0))):
-        excess = ours - theirs
-        worse, better = int((~(excess <= allowed)).sum()), int((excess < -allowed).sum())
-        if worse - better > max(_MOST_WORSE * _STARTS, 2 * math.sqrt(worse + better)):
-            return worse / _STARTS
-    return 0.0
+    for (ours, theirs), excess in ((ends, margin), (means, margin + _HIGHER_ON_THE_WAY * means.amin(0))):
+        if share := _share_worse(~(ours <= theirs + excess), ours < theirs - excess, _MOST_WORSE):
+            return f"does clearly worse from {share:.0%} of the starts"
+    return None
+
+
+def _share_worse(is_worse: Bool[Tensor, " n"], is_better: Bool[Tensor, " n"], allowed: float) -> float:
+    """0 unless more starts do worse than do better, by more than that share and more than chance would explain."""
+    worse, better, count = int(is_worse.sum()), int(is_better.sum()), len(is_worse)
+    return worse / count if worse - better > max(allowed * count, 2 * math.sqrt(worse + better)) else 0.0

@@ -1,5 +1,6 @@
 """A controller's C, built by the system's compiler and called from Python."""
 
+import copy
 import ctypes
 import os
 import shlex
@@ -7,7 +8,7 @@ import shutil
 import subprocess
 import tempfile
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
@@ -69,6 +70,13 @@ class CompiledFeedback(BaseFeedback):
         """Its `state` is the latest estimate for each rig."""
         floats = self._functions.feedback_bytes() // 4
         return _Estimate(torch.tensor(np.array(self._structs).reshape(-1, floats)[: self._rigs, : self._axes]).double())
+
+    def __deepcopy__(self, memo: dict[int, object]) -> Self:
+        """It goes on from the same estimate, and shares the build."""
+        other = copy.copy(self)
+        other._allocate(self._rigs)
+        ctypes.memmove(other._structs, self._structs, ctypes.sizeof(other._structs))
+        return other
 
     def _allocate(self, rigs: int) -> None:
         self._structs = (ctypes.c_float * (2 * rigs * self._functions.feedback_bytes() // 4))()

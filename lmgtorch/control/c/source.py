@@ -56,15 +56,13 @@ class Templates:
             return text.replace("lmg_", f"{prefix}_").replace("LMG_", f"{prefix.upper()}_")
 
         self._header, self._source = file_names(prefix)
-        self.constants, self._environment = (
-            0,
-            jinja2.Environment(
-                loader=jinja2.FunctionLoader(load),
-                undefined=jinja2.StrictUndefined,
-                trim_blocks=True,
-                lstrip_blocks=True,
-                keep_trailing_newline=True,
-            ),
+        self.constants = 0
+        self._environment = jinja2.Environment(
+            loader=jinja2.FunctionLoader(load),
+            undefined=jinja2.StrictUndefined,
+            trim_blocks=True,
+            lstrip_blocks=True,
+            keep_trailing_newline=True,
         )
         self._environment.filters.update(
             float=_float, floats=self._floats, codes=self._codes, names=_names, described=_describe
