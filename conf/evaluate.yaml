@@ -14,3 +14,14 @@ hydra:
   callbacks:
     folder_guard:
       trains: false
+  help:
+    template: |
+      Try or export the controller of a finished run, or compare the runs of a sweep. The key run is required.
+
+        ${hydra.help.app_name} run=outputs/first 'vary={mass:[1,2]}'
+        ${hydra.help.app_name} run=outputs/first 'export=[c]'
+
+      Set any of these as key=value:
+
+      $CONFIG
+      ${hydra.help.footer}

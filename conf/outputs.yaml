@@ -22,3 +22,5 @@ hydra:
       _target_: lmgtorch.cli.threads.ThreadLimit
   help:
     app_name: lmgtorch-${hydra.job.config_name}
+    footer: |
+      docs/configuration.md explains each key. --hydra-help lists Hydra's own options.

@@ -39,3 +39,10 @@ hydra:
   callbacks:
     folder_guard:
       trains: true
+  help:
+    header: |
+      Learn a model of a task's plant, solve for a controller on it, and try that controller.
+
+        ${hydra.help.app_name} task=gym_pendulum alpha=0.9
+        ${hydra.help.app_name} task=disk data.path=log.csv 'export=[c]'
+        ${hydra.help.app_name} -m alpha=0,0.5,0.9

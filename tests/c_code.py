@@ -39,9 +39,9 @@ class Compiled:
         return self.call(self.library.lmg_step, self.feedback, readings)
 
 
-def written(controller, folder, prefix="lmg"):
+def written(controller, folder, prefix="lmg", width=None):
     """Its C, without the trial that an export needs."""
-    portable = Portable(controller.contents, controller.value_function.resolution)
+    portable = Portable(controller.contents, controller.value_function.resolution, width)
     for file, text in render(portable, prefix).files.items():
         (folder / file).write_text(text, "ascii")
     return portable

@@ -115,7 +115,7 @@ def test_a_moved_run_is_evaluated_and_left_unaltered(copied_run, tmp_path):
         ("overwrite=no", "true or false"),
         ("+model.depth=3", "model.depth does not apply"),
         ("+alpah=0.5", "alpah does not apply"),
-        ("alpah=0.5", "Key 'alpah' is not in struct"),
+        ("alpah=0.5", "there is no key alpah. Did you mean alpha?"),
         ("model=forest", "Available options in 'model'"),
         ("alpha=[", "no viable alternative"),
         ("~task.dt", "task.dt is missing"),

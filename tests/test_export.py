@@ -26,7 +26,7 @@ from problems import HEATER, WEAK_PENDULUM, heater_model, weak_pendulum_model
 from rigs import DISK, DT, SWING_UP, disk_log, held_noise, save
 
 import lmgtorch as lmg
-from lmgtorch.control.c import checked
+from lmgtorch.control.c import checked, portable
 from lmgtorch.control.c.portable import Portable
 
 AWKWARD = 'a */ "b" ??/\n#error é \\'
@@ -72,6 +72,10 @@ def controllers(tmp_path_factory, exact_controller):
         "heater": lmg.solve(HEATER, heater_model),
         "law": lmg.solve(DISK, disk.model.inner, solver="riccati", starts=[[3.1, 0]]),
     }
+
+
+def tables(*resolutions):
+    return lambda contents: (Portable(contents, each) for each in resolutions)
 
 
 def assert_within_limits(controller, actions):
@@ -232,11 +236,48 @@ def test_the_compiled_feedback_gives_a_choice_exactly_and_is_built_again_only_af
 @needs_compiler
 def test_a_table_that_does_worse_on_the_model_is_refined_or_refused(controllers, monkeypatch):
     controller = copy.deepcopy(controllers["disk"])
-    monkeypatch.setattr(checked, "default_resolutions", lambda contents: [(4, 3)])
+    monkeypatch.setattr(checked, "default_forms", tables((4, 3)))
     with pytest.raises(lmg.ExportError, match="with a table of 4 x 3 nodes, it does clearly worse"):
         controller.start(compiled=True)
-    monkeypatch.setattr(checked, "default_resolutions", lambda contents: [(4, 3), (64, 65)])
+    monkeypatch.setattr(checked, "default_forms", tables((4, 3), (64, 65)))
     assert controller.start(compiled=True)([1.0]) == pytest.approx(controller.start()([1.0]), abs=0.2)
+
+
+@needs_compiler
+def test_a_network_takes_the_place_of_tables_that_fail(controllers, tmp_path, monkeypatch):
+    monkeypatch.setattr(portable, "scaled", lambda space, counts, factor: (3, 2))
+    monkeypatch.setattr(portable, "_WIDTHS", (32,))
+    made = lmg.export_c(controllers["disk"], tmp_path, DISK, lmg.plants.Disk(), SWING_UP)
+    assert (made.needs_math_library, made.resolution, made.table.success_rate.mean) == (True, (), 1)
+    compiled = Compiled(tmp_path, DISK)
+    angles = disk_log(lambda readings, rng: compiled.step([readings[-1]])[1][0], 241)["th"]
+    assert (np.cos(angles[160:]) < -math.cos(0.25)).all()
+
+
+@needs_compiler
+def test_the_c_of_such_a_network_acts_as_its_twin_with_a_choice_beside_a_range(controllers, tmp_path):
+    controller, x = controllers["mixed"], far_and_near(MIXED.state)
+    twin = lmg.Controller(written(controller, tmp_path, width=8).contents)
+    compiled = Compiled(tmp_path, MIXED)
+    actions = [compiled.action(row)[1] for row in x.tolist()]
+    assert_within_limits(controller, actions)
+    assert np.isclose(actions, twin(x.double()), atol=1e-3).mean() > 0.99  # a tie may fall either way
+
+
+@needs_compiler
+def test_the_compiled_feedback_is_still_at_a_position_far_from_zero():
+    def stage(x, u):
+        speed = x[..., 1] + 0.001 * (50 * u[..., 0] - 2 * x[..., 1])
+        return torch.stack([x[..., 0] + 0.001 * speed, speed], dim=-1)
+
+    state = lmg.Space(p=lmg.Range(995, 1005), v=lmg.Range(-20, 20, rate_of="p"))
+    task = lmg.Task(state=state, action=lmg.Space(u=lmg.Range(-1, 1)), dt=0.001, cost=lambda x: (x[..., 0] - 1000) ** 2)
+    feedback = lmg.solve(task, stage, solver="riccati", starts=[[999.9, 0]]).start(compiled=True)
+    x, actions = torch.tensor([999.9, 0]).double(), []
+    for _ in range(2000):
+        actions.append(feedback(x[:1]))
+        x = stage(x, actions[-1])
+    assert torch.cat(actions[-500:]).std() < 1e-3
 
 
 @needs_compiler
@@ -249,7 +290,7 @@ def test_a_table_that_cuts_through_forbidden_states_is_refused(monkeypatch):
         forbidden=lambda x: ((x[..., 0] + 0.2).abs() < 0.01) & (x[..., 1].abs() < 0.15),
     )
     controller = lmg.solve(task, lambda x, u: x + 0.05 * u, resolution=49, action_nodes=3)
-    monkeypatch.setattr(checked, "default_resolutions", lambda contents: [(4, 4)])
+    monkeypatch.setattr(checked, "default_forms", tables((4, 4)))
     with pytest.raises(lmg.ExportError, match="touches forbidden states"):
         controller.start(compiled=True)
     monkeypatch.undo()

@@ -44,7 +44,11 @@ def test_an_installed_copy_trains_and_evaluates(tmp_path, route):
 
 @pytest.mark.parametrize(
     ("script", "argument", "answer"),
-    [("train.py", "--help", "min_share"), ("train.py", "alhpa=1", "alhpa"), ("evaluate.py", "-h", "trust")],
+    [
+        ("train.py", "--help", "min_share"),
+        ("train.py", "alhpa=1", "no key alhpa. Did you mean alpha?"),
+        ("evaluate.py", "-h", "trust"),
+    ],
 )
 def test_help_and_a_mistyped_key_are_answered_without_torch(script, argument, answer):
     blocked = f"import runpy, sys; sys.modules['torch'] = None; runpy.run_path({script!r}, run_name='__main__')"

@@ -1,6 +1,7 @@
 """What surrounds each command's process. A mistake gets a message, not a traceback."""
 
 import atexit
+import difflib
 import gc
 import io
 import os
@@ -11,7 +12,8 @@ from functools import wraps
 
 import yaml
 from hydra.errors import HydraException
-from omegaconf.errors import OmegaConfBaseException
+from omegaconf import DictConfig
+from omegaconf.errors import ConfigAttributeError, OmegaConfBaseException
 
 _OBJECTS_BETWEEN_COLLECTIONS = 50_000
 AT_EXIT = ExitStack()
@@ -37,11 +39,22 @@ def as_command(main: Callable[[], None]) -> Callable[[], None]:
             with AT_EXIT:
                 main()
         except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
-            cause = error.__cause__
-            print_error(f"{error}\n{cause}" if isinstance(cause, OmegaConfBaseException) else error)
+            print_error(_explained(error))
             sys.exit(1)
         except UnicodeDecodeError as error:
             print_error(f"a configuration file is not saved as UTF-8: {error}")
             sys.exit(1)
 
     return guarded
+
+
+def _explained(error: Exception) -> str:
+    cause = error.__cause__
+    if isinstance(cause, ConfigAttributeError) and isinstance(cause.parent_node, DictConfig):
+        keys = [str(key) for key in cause.parent_node if key != "hydra"]
+        nearest = "".join(f" Did you mean {key}?" for key in difflib.get_close_matches(str(cause.key), keys, n=1))
+        return (
+            f"there is no key {cause.full_key}.{nearest} The keys beside it are {', '.join(keys)}. "
+            "To add one that the YAML file leaves out, put + before it"
+        )
+    return f"{error}\n{cause}" if isinstance(cause, OmegaConfBaseException) else str(error)

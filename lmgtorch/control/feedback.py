@@ -110,7 +110,7 @@ class BaseFeedback(ABC):
         for name, axis, column in zip(space.names, space.axes, setpoints.T.tolist(), strict=True):
             if outside := [each for each in column if not axis.low <= each <= axis.high]:
                 raise InputError(
-                    f"the set-point of {name}, {outside[0]:g}, is outside its declared range "
+                    f"the set-point of {name}, {outside[0]:.12g}, is outside its declared range "
                     f"[{axis.low:g}, {axis.high:g}]"
                 )
         return setpoints

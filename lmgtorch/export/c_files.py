@@ -1,4 +1,4 @@
-"""Export to C, from a table that is fine enough to do as well as the controller in closed loop."""
+"""Export to C, in a form that does as well as the controller in closed loop."""
 
 import math
 import os
@@ -9,7 +9,8 @@ from typing import NamedTuple
 import torch
 from scipy.special import stdtrit
 
-from lmgtorch.control.c.portable import Portable, default_resolutions
+from lmgtorch.control.c.imitation import Imitation
+from lmgtorch.control.c.portable import Portable, default_forms
 from lmgtorch.control.c.source import PREFIX, Source, Templates, file_names, render
 from lmgtorch.control.controller import Controller
 from lmgtorch.errors import ExportError, FileError, InputError
@@ -39,6 +40,8 @@ class CExport(NamedTuple):
     """The most bytes that the struct and the stack take there."""
     resolution: tuple[int, ...] = ()
     """Of the table of actions. It is empty for the local law alone and for a network, which need none."""
+    needs_math_library: bool = False
+    """Whether it holds a network, and must be linked with `-lm`."""
     action_error: Mapping[str, float] = {}
     """The RMS difference from the controller, at the states that the table's first episodes visited."""
     controller: Outcome | None = None
@@ -61,10 +64,11 @@ def export_c(
 
     Args:
         resolution: The table's nodes along each state axis. By default the solver's, raised if the trial asks for it.
+            If no such table passes, a network takes its place.
         prefix: What the names in the header begin with. With "left", the files are `left_controller.c` and `.h`.
 
     Raises:
-        ExportError: The table does clearly worse than the controller in the trial. Nothing is written.
+        ExportError: The export does clearly worse than the controller in the trial. Nothing is written.
     """
     file_names(prefix)
     if isinstance(controller, TabularController):
@@ -72,19 +76,24 @@ def export_c(
     if task is None or plant is None or trial is None:
         raise InputError("export_c needs a task, a plant and a trial, in which to compare the C with the controller")
     (expected,) = evaluate(controller, task, plant, trial, seed=seed)
-    for counts in default_resolutions(controller.contents) if resolution is None else [resolution]:
-        twin = Controller((portable := Portable(controller.contents, counts)).contents)
+    contents = controller.contents
+    for portable in default_forms(contents) if resolution is None else [Portable(contents, resolution)]:
+        twin = Controller(portable.contents)
         (outcome,) = evaluate(twin, task, plant, trial, seed=seed)
         if (shortfall := _shortfall(task, expected, outcome)) is None:
             break
     else:
-        advice = "Raise table_resolution or the temperature, or narrow the ranges"
-        advice = "Measure the rates, or use export=[onnx]" if portable.table is None else advice
+        advice = "Measure the rates, or use export=[onnx]"
+        if portable.table is not None:
+            advice = "Raise table_resolution or the temperature, or narrow the ranges"
+        elif isinstance(portable.network, Imitation):
+            advice = "No table passed either. Raise table_resolution, or use solver=neural, whose C is exact"
         raise ExportError(f"no C files were written: with {portable.approximation}, {shortfall}. {advice}")
     visited = torch.cat([trajectory.states for trajectory in outcome.trajectories])
     errors = (twin(visited) - controller(visited)).square().mean(0).sqrt().tolist()
     return _written(render(portable, prefix), folder)._replace(
         resolution=portable.resolution,
+        needs_math_library=portable.network is not None,
         action_error=dict(zip(task.action.names, errors, strict=True)),
         controller=expected,
         table=outcome,

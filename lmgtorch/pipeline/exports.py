@@ -89,8 +89,15 @@ class Exports:
         assert made.table is not None
         assert made.controller is not None
         (sizes, metrics), table = _told(made), " x ".join(map(str, made.resolution))
+        form = (
+            f"a table of {table} nodes"
+            if table
+            else "a network; link with -lm"
+            if made.needs_math_library
+            else "no table"
+        )
         return (
-            f"{sizes}, with {f'a table of {table} nodes' if table else 'no table'}. "
+            f"{sizes}, with {form}. "
             + f"Export against controller: {comparison(made.table, made.controller)}; " * (not setup.cannot_predict)
             + f"RMS difference of {by_name(made.action_error)}",
             {**metrics, "controller": made.controller.describe(), "table": made.table.describe()},
@@ -98,7 +105,7 @@ class Exports:
 
 
 def _told(made: CExport) -> Told:
-    sizes = f"at most {made.flash / 1000:,.1f} kB of flash and {made.ram / 1000:,.1f} kB of RAM"
+    sizes = f"at most {made.flash / 1000:,.1f} kB of flash and {made.ram / 1000:,.1f} kB of RAM on a Cortex-M4 at -Os"
     return f"{' and '.join(made.files)}: {sizes}", made._asdict()
 
 

@@ -1,4 +1,4 @@
-"""Compile a controller, with a table that is fine enough to do as well as the controller on its own model.
+"""Compile a controller, in a form that does as well as the controller on its own model.
 
 A controller does not hold its task's cost, so the two are compared start by start: by v along their rollouts, and by
 whether those touch forbidden states.
@@ -15,10 +15,10 @@ from jaxtyping import Bool, Float
 from torch import Tensor, nn
 
 from lmgtorch.control.c.compiled import CompiledFeedback, Library, find_compiler
-from lmgtorch.control.c.portable import Portable, default_resolutions
+from lmgtorch.control.c.portable import default_forms
+from lmgtorch.control.c.rollouts import advanced, rollout_steps, typical_starts, value_at
 from lmgtorch.control.contents import Contents
 from lmgtorch.control.feedback import BaseFeedback
-from lmgtorch.dynamics.processes import Process
 from lmgtorch.errors import ExportError
 from lmgtorch.parts import Part
 from lmgtorch.policies.action_nodes import ActionNodePolicy
@@ -27,7 +27,6 @@ from lmgtorch.regions import RegionMap
 
 _STARTS, _FEWEST_STEPS, _MOST_STEPS = 128, 200, 1000
 _STARTS_WITH_FORBIDDEN_STATES, _PIECES = 1024, 8  # a touch matters even if it is rare
-_RUNAWAY = 2  # widths past a range
 # A rollout is worse if it ends higher by this share of a typical v, or if its mean v is higher by this share.
 _HIGHER_AT_THE_END, _HIGHER_ON_THE_WAY = 0.01, 0.15
 _MOST_WORSE = 0.03
@@ -60,10 +59,10 @@ def _fingerprint(value: object) -> object:
 @torch.no_grad()
 def _built(contents: Contents, start: Callable[[], BaseFeedback]) -> Library:
     compiler, forbidden = find_compiler(), _forbidden(contents.policy)
-    x = _starts(contents, _STARTS if forbidden is None else _STARTS_WITH_FORBIDDEN_STATES)
+    x = typical_starts(contents, _STARTS if forbidden is None else _STARTS_WITH_FORBIDDEN_STATES)
     expected = _rollouts(contents, start(), x, forbidden)
-    for resolution in default_resolutions(contents):
-        library = Library(portable := Portable(contents, resolution), compiler)
+    for portable in default_forms(contents):
+        library = Library(portable, compiler)
         if (shortfall := _shortfall(_rollouts(contents, CompiledFeedback(library), x, forbidden), expected)) is None:
             return library
     raise ExportError(
@@ -77,28 +76,13 @@ def _forbidden(policy: Policy) -> RegionMap | None:
     return next((each.baseline.forbidden for each in policy.modules() if isinstance(each, ActionNodePolicy)), None)
 
 
-def _starts(contents: Contents, count: int) -> Float[Tensor, "n state"]:
-    """At every distance from the state with the lowest v. Half of them have any angles."""
-    space, x = contents.system.state, contents.system.state.scatter(8 * count)
-    centre = x[_value(contents, contents.estimator.whole_state(x)).argmin()]
-    if contents.tracking is not None:
-        centre = contents.tracking.centre[: len(space)]
-    reach = torch.linspace(0, 1, count, dtype=x.dtype)[:, None].square().repeat(1, len(space))
-    reach[::2, space.angles] = 1
-    x = centre + reach * space.wrap(x[:count] - centre)
-    return process.state_at_rest(x).cpu() if isinstance(process := contents.model.inner, Process) else x
-
-
 def _rollouts(contents: Contents, feedback: BaseFeedback, x: Tensor, forbidden: RegionMap | None) -> _Rollouts:
-    system, precision, path = contents.system, contents.model.precision, [x]
+    system, path = contents.system, [x]
     usual = None if system.exogenous is None else system.exogenous.middle(x)
-    for _ in range(min(max(2 * (contents.diagnostics.rollout_steps or 0), _FEWEST_STEPS), _MOST_STEPS)):
-        u = feedback(x[:, system.sensing.measured], exogenous=usual)
-        ahead = contents.model.forward(x.to(precision.device), u.to(precision.device)).cpu()
-        is_sound = system.state.contains(ahead[:, : len(system.state)], _RUNAWAY) & ahead.isfinite().all(-1)
-        path.append(x := torch.where(is_sound[:, None], ahead, x))
+    for _ in range(rollout_steps(contents, _FEWEST_STEPS, _MOST_STEPS)):
+        path.append(x := advanced(contents, x, feedback(x[:, system.sensing.measured], exogenous=usual)))
     states = torch.stack(path)
-    values = _value(contents, states.flatten(0, 1)).view(len(path), -1)
+    values = value_at(contents, states.flatten(0, 1)).view(len(path), -1)
     touches = torch.zeros_like(values[1:], dtype=torch.bool) if forbidden is None else _touches(forbidden, states)
     if contents.diagnostics.horizon == "first exit":  # what happens after the goal does not count
         values = values.cummin(0).values
@@ -115,12 +99,6 @@ def _touches(forbidden: RegionMap, states: Float[Tensor, "steps n state"]) -> Bo
     return touches.masked_scatter(touches, forbidden.is_touched(points[:-1], points[1:]).any(0))
 
 
-def _value(contents: Contents, x: Tensor) -> Tensor:
-    value = contents.value_function
-    held = next(each for each in value.state_dict().values() if each.is_floating_point())
-    return torch.cat([value.forward(part.to(held)) for part in x.split(value.rows_at_once)]).to(x)
-
-
 def _shortfall(found: _Rollouts, expected: _Rollouts) -> str | None:
     if share := _share_worse(found.touched & ~expected.touched, expected.touched & ~found.touched, allowed=0):
         return f"touches forbidden states from {share:.1%} of the starts where the controller does not"
@@ -131,6 +109,13 @@ def _shortfall(found: _Rollouts, expected: _Rollouts) -> str | None:
     for (ours, theirs), excess in ((ends, margin), (means, margin + _HIGHER_ON_THE_WAY * means.amin(0))):
         if share := _share_worse(~(ours <= theirs + excess), ours < theirs - excess, _MOST_WORSE):
             return f"does clearly worse from {share:.0%} of the starts"
+    print(
+        "ratio",
+        float(means[0].mean() / means[1].mean()),
+        float((means[0] / means[1]).median()),
+        float((means.sum(0)).mean()),
+        float(margin),
+    )
     return None
 
 

@@ -23,11 +23,13 @@ _COMPILERS = ("cc", "gcc", "clang")
 
 
 def find_compiler() -> list[str]:
-    candidates = (
-        [shlex.split(named)] if (named := os.environ.get("CC", "").strip()) else [[each] for each in _COMPILERS]
-    )
+    try:
+        named = shlex.split(os.environ.get("CC", ""))
+    except ValueError as error:
+        raise ExportError(f"the environment variable CC is not a command: {error}") from error
+    candidates = [named] if named else [[each] for each in _COMPILERS]
     if (command := next((each for each in candidates if shutil.which(each[0])), None)) is None:
-        tried = f"CC={named}" if named else ", ".join(_COMPILERS)
+        tried = f"CC={shlex.join(named)}" if named else ", ".join(_COMPILERS)
         raise ExportError(
             f"start(compiled=True) needs a C compiler, and found none (it tried {tried}). Install gcc or clang, name "
             "one in the environment variable CC, or call start()"
@@ -50,7 +52,10 @@ class Library:
                 self.functions = ctypes.PyDLL(built)
             except (subprocess.CalledProcessError, OSError) as error:
                 reason = getattr(error, "stderr", "").strip()[-500:] or error
-                raise ExportError(f"the C compiler {compiler[0]} could not build the controller: {reason}") from error
+                raise ExportError(
+                    f"the C compiler {compiler[0]} could not build the controller: {reason}. The environment variable "
+                    "CC, if it is set, must name a compiler for this computer and not a cross-compiler"
+                ) from error
 
 
 class _Estimate(NamedTuple):
@@ -61,6 +66,7 @@ class CompiledFeedback(BaseFeedback):
     def __init__(self, library: Library) -> None:
         super().__init__(system := library.system, observes=library.observes)
         self._axes, self._functions = library.axes, library.functions
+        self._length = self._functions.feedback_bytes() // ctypes.sizeof(ctypes.c_double)
         spaces = (system.measured, system.action, system.setpoint, system.exogenous, system.action)
         self._ends = np.cumsum([len(space or ()) for space in spaces])
         self._allocate(0)
@@ -68,8 +74,7 @@ class CompiledFeedback(BaseFeedback):
     @property
     def estimator(self) -> _Estimate:
         """Its `state` is the latest estimate for each rig."""
-        floats = self._functions.feedback_bytes() // 4
-        return _Estimate(torch.tensor(np.array(self._structs).reshape(-1, floats)[: self._rigs, : self._axes]).double())
+        return _Estimate(torch.tensor(np.array(self._structs).reshape(-1, self._length)[: self._rigs, : self._axes]))
 
     def __deepcopy__(self, memo: dict[int, object]) -> Self:
         """It goes on from the same estimate, and shares the build."""
@@ -79,7 +84,7 @@ class CompiledFeedback(BaseFeedback):
         return other
 
     def _allocate(self, rigs: int) -> None:
-        self._structs = (ctypes.c_float * (2 * rigs * self._functions.feedback_bytes() // 4))()
+        self._structs = (ctypes.c_double * (2 * rigs * self._length))()
         self._rows = (ctypes.c_double * (rigs * int(self._ends[-1])))()
         *self._given, self._actions = np.split(np.asarray(self._rows).reshape(rigs, self._ends[-1]), self._ends[:-1], 1)
         self._functions.start_all(self._structs, rigs)
@@ -93,5 +98,5 @@ class CompiledFeedback(BaseFeedback):
         if self._functions.step_all(
             self._structs, len(readings), self._rows, applied is not None, setpoint is not None
         ):
-            raise InputError("the inputs are too large for the compiled controller, which works in float32")
+            raise InputError("the inputs are too large for the compiled controller, which takes up to 3e38")
         return self._actions.copy()

@@ -1,17 +1,19 @@
 """A controller in the form that its C export has. It runs in Python, so the export can be tried without a compiler.
 
-The local law and a network are kept as they are. Any other policy is sampled into a table, whatever its model.
+The local law and a network are kept as they are. Any other policy is sampled into a table, whatever its model, or
+else imitated by a network.
 """
 
 import copy
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from lmgtorch.basis.multilinear import Multilinear
+from lmgtorch.control.c.imitation import Imitation
 from lmgtorch.control.c.rates import LinearRates, NetworkRates, TabledRates
 from lmgtorch.control.c.table import Table, scaled
 from lmgtorch.control.contents import Contents
@@ -19,6 +21,7 @@ from lmgtorch.control.estimator import RateChange, RateEstimator
 from lmgtorch.control.history import History
 from lmgtorch.errors import ExportError
 from lmgtorch.hardware import CPU
+from lmgtorch.policies.action_nodes import ActionNodePolicy
 from lmgtorch.policies.base import Policy
 from lmgtorch.policies.joined import JoinedPolicy
 from lmgtorch.policies.local_law import LocalLaw
@@ -27,6 +30,7 @@ from lmgtorch.space import Choice
 from lmgtorch.task import System
 
 _FACTORS, _MOST_DEFAULT_NODES = (1, 2, 4), 1_500_000
+_WIDTHS = (64, 128)
 
 Rates = LinearRates | NetworkRates | TabledRates
 
@@ -88,9 +92,10 @@ class Portable:
 
     Args:
         resolution: The nodes of the table of actions. The local law alone and a network have none.
+        width: That of the layers of a network that takes the place of the table.
     """
 
-    def __init__(self, original: Contents, resolution: int | Sequence[int] | None) -> None:
+    def __init__(self, original: Contents, resolution: int | Sequence[int] | None, width: int | None = None) -> None:
         held = [each for each in original.policy.state_dict().values() if each.is_floating_point()]
         if any((each.dtype, each.device) != (torch.float64, CPU) for each in held):
             original = copy.deepcopy(original)
@@ -100,8 +105,11 @@ class Portable:
         self.history = estimator if isinstance(estimator, History) else None
         self.whole = self.system if self.history is None else self.history.process.memory.whole
         self.needs_feedback, self.table, outer = original.needs_feedback, None, _outer(policy)
-        self.network = outer if isinstance(outer, NetworkPolicy) else None
-        if not isinstance(outer, LocalLaw | NetworkPolicy):
+        if width is not None:
+            assert isinstance(outer, ActionNodePolicy)
+            outer = Imitation(original, outer, width)
+        self.network = outer if isinstance(outer, NetworkPolicy | Imitation) else None
+        if not isinstance(outer, LocalLaw | NetworkPolicy | Imitation):
             assert resolution is not None
             outer = self.table = TablePolicy(self.whole, outer, resolution)
         self.policy = JoinedPolicy(outer, policy.law, policy.region) if isinstance(policy, JoinedPolicy) else outer
@@ -128,24 +136,30 @@ class Portable:
         """In words, how it differs most from the controller."""
         if self.table is not None:
             return self.table.description
+        if isinstance(self.network, Imitation):
+            return self.network.description
         return "float32" if self.rates is None else "an approximation of the model in the estimator"
 
 
-def default_resolutions(contents: Contents) -> Sequence[Sequence[int] | None]:
-    """Those to try for the table, coarsest first."""
-    if isinstance(_outer(contents.policy), LocalLaw | NetworkPolicy):
-        return [None]
+def default_forms(contents: Contents) -> Iterator[Portable]:
+    """Those to try in turn: tables, coarsest first, and then networks, which need the math library."""
+    if isinstance(outer := _outer(contents.policy), LocalLaw | NetworkPolicy):
+        yield Portable(contents, None)
+        return
     whole = contents.model.state
     solved = contents.value_function.resolution or Multilinear.default_resolutions(whole)[0]
     first, *finer = (scaled(whole, solved, factor) for factor in _FACTORS)
-    return [first, *(counts for counts in finer if math.prod(counts) <= _MOST_DEFAULT_NODES)]
+    for counts in (first, *(counts for counts in finer if math.prod(counts) <= _MOST_DEFAULT_NODES)):
+        yield Portable(contents, counts)
+    for width in _WIDTHS if isinstance(outer, ActionNodePolicy) else ():
+        yield Portable(contents, None, width)
 
 
 def _outer(policy: Policy) -> Policy:
     return policy.outer if isinstance(policy, JoinedPolicy) else policy
 
 
-def _rates(system: System, change: RateChange, policy: LocalLaw | NetworkPolicy | TablePolicy) -> Rates:
+def _rates(system: System, change: RateChange, policy: LocalLaw | NetworkPolicy | Imitation | TablePolicy) -> Rates:
     """The form that reaches as far as the policy does."""
     if isinstance(policy, LocalLaw):
         return LinearRates(change, policy)

@@ -9,6 +9,7 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
+from lmgtorch.control.c.imitation import Imitation
 from lmgtorch.control.c.table import LARGEST_CODE, Table, scaled
 from lmgtorch.control.estimator import RateChange
 from lmgtorch.dynamics.learned import spread
@@ -76,7 +77,7 @@ class NetworkRates:
 
     name = "network_rates"
 
-    def __init__(self, rate_change: RateChange, policy: NetworkPolicy) -> None:
+    def __init__(self, rate_change: RateChange, policy: NetworkPolicy | Imitation) -> None:
         system, state, generator = policy.system, policy.features.centre, torch.Generator().manual_seed(0)
         space = _joint_space(system, policy.forward(system.state.scatter(_BATCH)).abs().amax(0).tolist())
         centre = torch.cat([state, policy.forward(state[None])[0]])
