@@ -196,7 +196,7 @@ def evaluate(scale: int, folder: Path) -> Case:
     return Case(
         partial(lmg.evaluate, _controller(), TASK, PLANT, trial),
         partial(_plain_episodes, trial.episodes),
-        ("model=exact", f"task.trial.episodes={trial.episodes}"),
+        ("model=exact", f"+task.trial.episodes={trial.episodes}"),
         "evaluate",
     )
 

@@ -99,5 +99,5 @@ def _contract(factors: Sequence[Tensor], weights: Tensor) -> Tensor:
     """`outer_product(factors) @ weights`, one axis at a time."""
     result = factors[0] @ weights.reshape(factors[0].shape[1], -1)
     for factor in factors[1:]:
-        result = (factor[:, :, None] * result.unflatten(1, (factor.shape[1], -1))).sum(1)
+        result = (factor[:, None] @ result.unflatten(1, (factor.shape[1], -1)))[:, 0]
     return result[:, 0]
