@@ -109,13 +109,6 @@ def _shortfall(found: _Rollouts, expected: _Rollouts) -> str | None:
     for (ours, theirs), excess in ((ends, margin), (means, margin + _HIGHER_ON_THE_WAY * means.amin(0))):
         if share := _share_worse(~(ours <= theirs + excess), ours < theirs - excess, _MOST_WORSE):
             return f"does clearly worse from {share:.0%} of the starts"
-    print(
-        "ratio",
-        float(means[0].mean() / means[1].mean()),
-        float((means[0] / means[1]).median()),
-        float((means.sum(0)).mean()),
-        float(margin),
-    )
     return None
 
 
