@@ -77,6 +77,14 @@ def test_nrbf_finds_a_narrow_bump_and_keeps_its_rows():
     assert (model(x, u) - bumpy(x, u))[:, 1].square().mean().sqrt() < 0.015  # the bump itself has 0.03
 
 
+@pytest.mark.parametrize("kind", [Linear, NRBF])
+def test_periodic_pulses_in_a_long_log_keep_their_effect(kind):
+    x, step = WEAK_PENDULUM.state.scatter(120_000) / 2, torch.arange(120_000)[:, None] % 50
+    u = 2.0 * (step == 3) - 2.0 * (step == 28)
+    model = kind(WEAK_PENDULUM).fit(lmg.Transitions(x, u, 0.9 * x + 0.15 * u))
+    assert model(0 * x[:1], u[3:4].double()).tolist() == [pytest.approx([0.3, 0.3], abs=0.01)]
+
+
 def test_nrbf_lets_the_gain_vary_only_where_it_does():
     model = NRBF(PLANE).fit(observe(varying_gain, 2000, noise=0.01))
     assert model.has_state_dependent_gain == {"theta": False, "y": True}

@@ -270,14 +270,31 @@ def test_the_compiled_feedback_is_still_at_a_position_far_from_zero():
         speed = x[..., 1] + 0.001 * (50 * u[..., 0] - 2 * x[..., 1])
         return torch.stack([x[..., 0] + 0.001 * speed, speed], dim=-1)
 
-    state = lmg.Space(p=lmg.Range(995, 1005), v=lmg.Range(-20, 20, rate_of="p"))
-    task = lmg.Task(state=state, action=lmg.Space(u=lmg.Range(-1, 1)), dt=0.001, cost=lambda x: (x[..., 0] - 1000) ** 2)
-    feedback = lmg.solve(task, stage, solver="riccati", starts=[[999.9, 0]]).start(compiled=True)
-    x, actions = torch.tensor([999.9, 0]).double(), []
+    state = lmg.Space(p=lmg.Range(99_995, 100_005), v=lmg.Range(-20, 20, rate_of="p"))
+    task = lmg.Task(
+        state=state, action=lmg.Space(u=lmg.Range(-1, 1)), dt=0.001, cost=lambda x: (x[..., 0] - 100_000.0123) ** 2
+    )
+    feedback = lmg.solve(task, stage, solver="riccati", starts=[[99_999.9, 0]]).start(compiled=True)
+    x, actions = torch.tensor([99_999.9, 0], dtype=torch.float64), []
     for _ in range(2000):
         actions.append(feedback(x[:1]))
         x = stage(x, actions[-1])
     assert torch.cat(actions[-500:]).std() < 1e-3
+    assert float(x[0]) == pytest.approx(100_000.0123, abs=1e-4, rel=0)
+
+
+@needs_compiler
+def test_a_module_that_casts_to_float32_is_compiled_even_in_inference_mode(monkeypatch):
+    class Single(torch.nn.Linear):
+        def forward(self, x, u):
+            return super().forward(torch.cat([x, u], dim=-1).float())
+
+    model = Single(2, 1)
+    model.load_state_dict({"weight": torch.tensor([[0.9, 4.0]]), "bias": torch.tensor([1.0])})
+    controller = lmg.solve(HEATER, model)
+    monkeypatch.setattr(checked, "default_forms", lambda contents: [Portable(contents, None, width=8)])
+    with torch.inference_mode():
+        assert controller.start(compiled=True)([10.0]) == pytest.approx(controller([10.0]), abs=0.05)
 
 
 @needs_compiler

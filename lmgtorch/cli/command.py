@@ -50,7 +50,7 @@ def as_command(main: Callable[[], None]) -> Callable[[], None]:
 
 def _explained(error: Exception) -> str:
     cause = error.__cause__
-    if isinstance(cause, ConfigAttributeError) and isinstance(cause.parent_node, DictConfig):
+    if isinstance(cause, ConfigAttributeError) and isinstance(cause.parent_node, DictConfig) and cause.parent_node:
         keys = [str(key) for key in cause.parent_node if key != "hydra"]
         nearest = "".join(f" Did you mean {key}?" for key in difflib.get_close_matches(str(cause.key), keys, n=1))
         return (

@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any, ClassVar, NamedTuple, Self
 
 import torch
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, Int
 from torch import Tensor, nn
 
 from lmgtorch import hardware, seeds
@@ -20,8 +20,7 @@ from lmgtorch.task import System
 _ROWS_PER_COEFFICIENT = 5
 _BYTES_PER_NUMBER = 64  # with the copies that a fit makes
 _MOST_ROWS_REFITTED = 100_000
-SAMPLE_ROWS = 12_500
-"""A model's form is chosen on at most this many rows. Its weights use them all."""
+_SAMPLE_ROWS = 12_500
 # A model's inner layers can be hundreds of times wider than a state.
 ROWS_AT_ONCE = 4096
 
@@ -105,7 +104,7 @@ class LearnedModel(nn.Module, ABC):
 
         rows = torch.arange(len(used))
         if len(rows) > _MOST_ROWS_REFITTED:  # a sample finds the outliers, so that all rows are fitted only once
-            fit_to(sample := rows[:: math.ceil(len(rows) / SAMPLE_ROWS)])
+            fit_to(sample := sample_of(len(rows)))
             outliers = self._missed(used)
             rmse = fit_to(rows := rows[~outliers], afresh=bool(outliers[sample].any()))
         else:
@@ -197,6 +196,11 @@ def on_all_pairs(
     rows, count = x.shape[0], u.shape[0]  # len() would fix the batch size of an export
     states = model(x.unsqueeze(1).expand(-1, count, -1).flatten(0, 1), u.expand(rows, -1, -1).flatten(0, 1))
     return states.reshape(rows, count, x.shape[-1])
+
+
+def sample_of(rows: int) -> Int[Tensor, " n"]:
+    """Row numbers in time order. They are random, since a fixed stride could miss every pulse of a periodic input."""
+    return torch.randperm(rows, generator=torch.Generator().manual_seed(0))[:_SAMPLE_ROWS].sort().values
 
 
 def spread(table: Float[Tensor, "n dim"]) -> Float[Tensor, " dim"]:

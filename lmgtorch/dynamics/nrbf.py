@@ -17,7 +17,7 @@ from torch import Tensor, nn
 
 from lmgtorch import checks
 from lmgtorch.data.transitions import FOLDS, Transitions
-from lmgtorch.dynamics.learned import SAMPLE_ROWS, FitCallback, FitStep, LearnedModel
+from lmgtorch.dynamics.learned import FitCallback, FitStep, LearnedModel, sample_of
 from lmgtorch.dynamics.regression import NO_PENALTY, Fit, Regression, with_constant
 from lmgtorch.errors import InputError
 from lmgtorch.task import System
@@ -116,7 +116,7 @@ class NRBF(LearnedModel):
         return [with_constant(inputs), psi, *(psi * each for each in action.split(1, dim=1))]
 
     def _fit(self, data: Transitions, change: Tensor, held_out: Tensor, seed: int, callback: FitCallback) -> Tensor:
-        tried, searched = 0, slice(None, None, math.ceil(len(data) / SAMPLE_ROWS))
+        tried, searched = 0, sample_of(len(data))  # the weights then use all rows
         sample = data[searched]
 
         def attempt(centres: Tensor, widths: Tensor) -> _Candidate:

@@ -87,7 +87,9 @@ def export_c(
         if portable.table is not None:
             advice = "Raise table_resolution or the temperature, or narrow the ranges"
         elif isinstance(portable.network, Imitation):
-            advice = "No table passed either. Raise table_resolution, or use solver=neural, whose C is exact"
+            advice = (
+                "No table passed either. Raise table_resolution, or use solver=neural, whose C holds the policy itself"
+            )
         raise ExportError(f"no C files were written: with {portable.approximation}, {shortfall}. {advice}")
     visited = torch.cat([trajectory.states for trajectory in outcome.trajectories])
     errors = (twin(visited) - controller(visited)).square().mean(0).sqrt().tolist()

@@ -72,7 +72,7 @@ def _built(contents: Contents, start: Callable[[], BaseFeedback]) -> Library:
 
 
 def _forbidden(policy: Policy) -> RegionMap | None:
-    """Only a grid's policy holds the map, and only that policy is replaced by a table."""
+    """Only a grid's policy for actions with limits holds a map of them."""
     return next((each.baseline.forbidden for each in policy.modules() if isinstance(each, ActionNodePolicy)), None)
 
 

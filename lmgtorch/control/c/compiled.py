@@ -40,7 +40,8 @@ def find_compiler() -> list[str]:
 class Library:
     def __init__(self, portable: Portable, compiler: list[str]) -> None:
         self.system, self.axes, self.observes = portable.system, len(portable.whole.state), bool(portable.tracking)
-        files = render(portable).files | {"python.c": Templates(PREFIX).text("python.c", system=self.system)}
+        files = render(portable, dtype=torch.float64).files
+        files["python.c"] = Templates(PREFIX).text("python.c", system=self.system)
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
             for name, text in files.items():
                 Path(folder, name).write_text(text, "ascii")

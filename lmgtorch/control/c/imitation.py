@@ -39,8 +39,8 @@ class Imitation(Policy):
         baseline, starts = teacher.baseline, typical_starts(contents, _STARTS)
         self.system, self._teacher, self._generator = baseline.system, teacher, torch.Generator().manual_seed(0)
         self.actions, (low, high, _) = baseline.grid(starts).actions, self.system.action.bounds(starts)
-        self.spacing = (high - low) / (baseline.nodes - 1)
-        self.spacing[baseline.choices] = 0
+        widths = (high - low).index_fill(0, torch.tensor(baseline.choices, dtype=torch.long), 0)
+        self.spacing, self._noise = widths / (baseline.nodes - 1), _NOISE * widths
         self.features = Features(self.system.state, starts[0])
         sizes = [self.features.count, width, width, len(self.actions)]
         self.network = Perceptron.untrained(sizes, starts.new_zeros(sizes[-1]), self._generator)
@@ -67,26 +67,26 @@ class Imitation(Policy):
 
     def _visited(self, contents: Contents, outer: Policy, x: Tensor) -> Float[Tensor, "n state"]:
         """A sample of the states along noisy rollouts. One ends where the local law takes over."""
-        whole, seen, deviation = contents.policy, [], _NOISE * self.spacing * (self._teacher.baseline.nodes - 1)
+        whole, seen = contents.policy, []
         for _ in range(rollout_steps(contents, 100, 400)):
             if isinstance(whole, JoinedPolicy):
                 x = x[whole.region.forward(whole.law.error(x)) > 1]
             seen.append(x)
             if not len(x):
                 break
-            u = outer.in_chunks(x) + deviation * torch.randn(len(x), len(deviation), generator=self._generator)
+            u = outer.in_chunks(x) + self._noise * torch.randn(len(x), len(self._noise), generator=self._generator)
             x = self.system.state.confine(advanced(contents, x, self.system.action.confine(u)))
         states = torch.cat(seen)
         return states[torch.randperm(len(states), generator=self._generator)[:_ROWS_A_ROUND]]
 
     def _fit(self, x: Tensor) -> None:
         network, inputs = self.network.requires_grad_(), self.features.forward(x)
-        # These are the weights with which the nodes interpolate each of the teacher's actions.
-        apart = ((self._teacher.in_chunks(x)[:, None] - self.actions).abs() / self.spacing).nan_to_num(0)
-        shares = (1 - apart).clamp(min=0).prod(-1)
+        wanted = self._teacher.in_chunks(x)
 
         def loss(rows: Tensor) -> Tensor:
-            return torch.nn.functional.cross_entropy(network.forward(inputs[rows]), shares[rows])
+            # The shares are the weights with which the nodes interpolate each of the teacher's actions.
+            apart = ((wanted[rows, None] - self.actions).abs() / self.spacing).nan_to_num(0)
+            return torch.nn.functional.cross_entropy(network.forward(inputs[rows]), (1 - apart).clamp(min=0).prod(-1))
 
         steps = _STEPS_A_UNIT * network.sizes[1]
         list(regress(network.layers, loss, torch.arange(len(x)), steps, _BATCH, _RATE, self._generator))

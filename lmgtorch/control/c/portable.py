@@ -92,14 +92,18 @@ class Portable:
 
     Args:
         resolution: The nodes of the table of actions. The local law alone and a network have none.
-        width: That of the layers of a network that takes the place of the table.
+        width: That of the layers of a network that takes the place of the table. It is for an `ActionNodePolicy`.
     """
 
+    @torch.inference_mode(False)  # networks are fitted
+    @torch.no_grad()
     def __init__(self, original: Contents, resolution: int | Sequence[int] | None, width: int | None = None) -> None:
-        held = [each for each in original.policy.state_dict().values() if each.is_floating_point()]
-        if any((each.dtype, each.device) != (torch.float64, CPU) for each in held):
+        held = next(each for each in original.value_function.state_dict().values() if each.is_floating_point())
+        if (held.dtype, held.device) != (torch.float64, CPU):
             original = copy.deepcopy(original)
-            nn.ModuleList(part for part in original if isinstance(part, nn.Module)).to(CPU, torch.float64)
+            parts = nn.ModuleList(part for part in original if isinstance(part, nn.Module)).to(CPU)
+            if held.dtype != torch.float64:  # otherwise a user's model keeps its own precision
+                parts.double()
         self.system, self.tracking = original.system, original.tracking
         policy, estimator = original.policy, original.estimator
         self.history = estimator if isinstance(estimator, History) else None

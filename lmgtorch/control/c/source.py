@@ -4,6 +4,7 @@ import math
 import re
 import textwrap
 from collections.abc import Iterable
+from functools import partial
 from importlib import resources
 from typing import Any, NamedTuple
 from urllib.parse import quote
@@ -50,13 +51,13 @@ def file_names(prefix: object) -> tuple[str, str]:
 class Templates:
     """They say `lmg_` and `LMG_` for the prefix. This counts the bytes of the constants that it writes."""
 
-    def __init__(self, prefix: str) -> None:
+    def __init__(self, prefix: str, dtype: torch.dtype = torch.float32) -> None:
         def load(name: str) -> str:
             text = (resources.files(__package__) / "templates" / name).read_text("ascii")
             return text.replace("lmg_", f"{prefix}_").replace("LMG_", f"{prefix.upper()}_")
 
         self._header, self._source = file_names(prefix)
-        self.constants = 0
+        self.constants, self._float = 0, partial(_literal, dtype=dtype)
         self._environment = jinja2.Environment(
             loader=jinja2.FunctionLoader(load),
             undefined=jinja2.StrictUndefined,
@@ -65,7 +66,7 @@ class Templates:
             keep_trailing_newline=True,
         )
         self._environment.filters.update(
-            float=_float, floats=self._floats, codes=self._codes, names=_names, described=_describe
+            float=self._float, floats=self._floats, codes=self._codes, names=_names, described=_describe
         )
         self._environment.globals.update(
             normal=truncated_normal, dead_band=dead_band, header=self._header, source=self._source, turn=math.tau
@@ -81,7 +82,7 @@ class Templates:
         """An initialiser. A matrix is written row by row."""
         listed = values.flatten().tolist() if isinstance(values, Tensor) else list(values)
         self.constants += 4 * len(listed)
-        text = ", ".join(map(_float, listed))
+        text = ", ".join(map(self._float, listed))
         return "{" + textwrap.fill(text, 116, subsequent_indent="    ", break_on_hyphens=False) + "}"
 
     def _codes(self, values: Tensor) -> str:
@@ -91,9 +92,10 @@ class Templates:
         return ",\n".join("    " + ", ".join(listed[first : first + 14]) for first in range(0, len(listed), 14))
 
 
-def render(portable: Portable, prefix: str = PREFIX) -> Source:
-    system, tracking, templates = portable.system, portable.tracking, Templates(prefix)
-    low, high, _ = system.action.bounds(torch.zeros((), dtype=torch.float32))
+def render(portable: Portable, prefix: str = PREFIX, dtype: torch.dtype = torch.float32) -> Source:
+    """`dtype` is that of the constants."""
+    system, tracking, templates = portable.system, portable.tracking, Templates(prefix, dtype)
+    low, high, _ = system.action.bounds(torch.zeros((), dtype=dtype))
     files = templates.files(
         "controller",
         system=system,
@@ -142,11 +144,11 @@ def _describe(table: Table) -> dict[str, Any]:
     }
 
 
-def _float(value: float) -> str:
-    """The shortest text that C reads as this float32."""
+def _literal(value: float, dtype: torch.dtype) -> str:
+    """The shortest text that C reads as this number."""
     if math.isinf(value):
         return "FLT_MAX" if value > 0 else "-FLT_MAX"
-    return f"{np.float32(value)!s}f"
+    return f"{np.float32(value)!s}f" if dtype == torch.float32 else repr(float(value))
 
 
 def _names(names: Iterable[str]) -> str:
