@@ -16,6 +16,8 @@ from problems import HEATER, WEAK_PENDULUM, closed_loop, heater_model, leaky_tan
 import lmgtorch as lmg
 from lmgtorch import hardware
 from lmgtorch.policies.local_law import LocalLaw
+from lmgtorch.solvers.check.rollouts import Standard, roll_out
+from lmgtorch.solvers.solve import prepare
 
 UNSTABLE = linear_plants.Regulated(np.array([[1.1]]), np.array([[0.1]]), [1], [0.1], 0.1, [2], [1])
 """The action can bring back exactly the states within ±1."""
@@ -52,6 +54,19 @@ def test_the_diagnostics_give_the_true_share_and_costs():
     own = HEATER.cost(closed_loop(controller, heater_model, [15], found.rollout_steps - 1)).sum()
     idle = sum((6 * (119 / 120) ** step) ** 2 for step in range(found.rollout_steps))
     assert (found.working_share, found.cost, found.idle_cost) == pytest.approx((1, float(own), idle), rel=1e-4)
+
+
+def test_a_slow_approach_is_timed_and_its_whole_cost_is_known():
+    task = on_a_line(-1, 1, lmg.Range(-1, 1), lambda x: x[..., 0] ** 2)
+    problem = prepare(task, lambda x, u: x + 0.1 * u, 0, starts=[[0.9]])[0]
+    leg = problem.modelled.crossing_steps
+    standard = Standard(0, is_captured=lambda x: x[:, 0] < 0.1)
+    found = roll_out(problem.modelled, lambda x: -0.1 * x, torch.tensor([[0.9]]).double(), standard, lambda x: x[:, 0])
+    steps = leg * math.ceil(math.log(0.1 / 0.9, 0.99) / leg)
+    assert (bool(found.works), int(found.steps), steps > problem.check.steps) == (True, steps, True)
+    assert float(found.cost + found.later_cost) == pytest.approx(
+        0.81 * (1 - 0.99 ** (2 * steps)) / (1 - 0.99**2), rel=1e-3
+    )
 
 
 def test_given_starts_must_work_unless_min_share_allows_otherwise():

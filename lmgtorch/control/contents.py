@@ -46,6 +46,8 @@ class Diagnostics(NamedTuple):
     """The ends of the set-points and measured inputs at which an action reaches its limit short of the target."""
     member_shares: tuple[float, ...] = ()
     """For each member of an uncertain model, the share that works of the starts that work on the members' mean."""
+    settling_steps: int | None = None
+    """The steps within which the check saw it work from nine tenths of the starts from which it works at all."""
 
 
 class Contents(NamedTuple):

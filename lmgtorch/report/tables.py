@@ -159,6 +159,8 @@ def controller_facts(controller: Controller) -> dict[str, str]:
         facts["check"] = f"on the model it works from {found.working_share:.0%} of {found.starts}"
     elif found.reaches_goal is not None:
         facts["check"] = f"on the model it reaches the goal from {found.reaches_goal:.0%} of the states"
+    if (found.settling_steps or 0) > (found.rollout_steps or 0):
+        facts["check"] += f", and takes up to about {found.settling_steps:,} steps to settle"
     if found.cost is not None:
         facts["check"] += f"; {found.rollout_steps:,} steps from there cost {found.cost:.4g}"
     if found.idle_cost is not None:

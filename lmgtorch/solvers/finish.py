@@ -68,6 +68,7 @@ def _solved(problem: Problem, solver: Solver, may_fail: bool) -> Controller:
         remedies=answer.remedies,
         remark=target.remark,
         member_shares=shares,
+        settling_steps=verdict.settling_steps,
     )
     law, tracking = answer.local_law if problem.offset_free else None, None
     if law is not None or task.needs_feedback:

@@ -52,6 +52,10 @@ class Rollouts(NamedTuple):
     cost: Float[Tensor, " n"]
     final_cost: Float[Tensor, " n"]
     """Of one step, in the last leg."""
+    later_cost: Float[Tensor, " n"]
+    """What it pays after the costed legs, over the cost at which it would have settled."""
+    steps: Float[Tensor, " n"]
+    """How long it ran, in whole legs."""
 
 
 def roll_out(
@@ -93,7 +97,7 @@ class _Batch:
         self, modelled: ModelledTask, starts: Tensor, standard: Standard, value: Function | None, noisy: Tensor | None
     ) -> None:
         self._modelled, self._task, self._standard, self._value = modelled, modelled.task, standard, value
-        flags, numbers = starts.new_zeros(5, len(starts), dtype=torch.bool), starts.new_zeros(2, len(starts))
+        flags, numbers = starts.new_zeros(5, len(starts), dtype=torch.bool), starts.new_zeros(4, len(starts))
         self.results = Rollouts(*flags, *numbers)
         self.states, self.running = starts.clone(), ~flags[0]
         self.noisy = flags[0].clone() if noisy is None else noisy
@@ -110,8 +114,11 @@ class _Batch:
         lost, outside = ~path.moved[-1] & ~arrived, ~task.state.contains(after, 1e-6) & on_the_way
         results.left_ranges[rows] |= lost | outside.any(0)
         results.ran_away[rows] = lost | outside[-1]
+        results.steps[rows] += len(costs)
         if leg < COSTED_LEGS:  # one that is lost pays for the legs that it misses
             results.cost[rows] += costs.sum(0) + lost * costs[-1] * len(costs) * (COSTED_LEGS - 1 - leg)
+        else:
+            results.later_cost[rows] += (costs - max(self._standard.cost, 0)).clamp(min=0).sum(0)
 
         cost, (moves, overshoots) = costs.mean(0), self._motion(path, on_the_way)
         # Eq. 12 is a small-Δt limit, and overshoots if its gain is high. Actions with limits may rightly chatter.

@@ -36,6 +36,7 @@ class Verdict:
     score: float
     """The share of the starts that work or are excused. It ranks answers that fail."""
     failure: Failure | None
+    settling_steps: int | None
 
 
 class Check:
@@ -126,14 +127,15 @@ class Check:
             self._modelled, self._target, starts, self.min_share, answer, value(starts.states), found, idle
         )
         working = found.works & starts.is_main
-        cost = idle_cost = None
+        cost = idle_cost = settling_steps = None
         saving = 1.0
         if working.any():
             cost, idle_cost = (float(each.cost[working].mean()) for each in (found, idle))
             saving = (idle_cost - cost) / avoidable if (avoidable := idle_cost - self._cost_at_rest) > 0 else 1.0
             cost, idle_cost = cost + self.steps * floor, idle_cost + self.steps * floor
+            settling_steps = int(found.steps[working].quantile(0.9, interpolation="higher"))
         score = 1 - float(evidence.fails[starts.is_main].double().mean())
-        return Verdict(found, evidence.share, cost, idle_cost, saving, score, evidence.failure())
+        return Verdict(found, evidence.share, cost, idle_cost, saving, score, evidence.failure(), settling_steps)
 
     def _standard(self, answer: Answer) -> Standard:
         rest, allowance = self._target.rest, self._modelled.costs.negligible

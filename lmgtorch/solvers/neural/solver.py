@@ -214,7 +214,10 @@ def _cost_at_starts(problem: Problem) -> float:
 
 def _standing(problem: Problem, perturbations: Perturbations, answer: Answer) -> Standing:
     verdict = problem.check(answer)
-    cost = float(verdict.rollouts.cost[problem.check.starts.is_main].mean())
+    rollouts, is_main = verdict.rollouts, problem.check.starts.is_main
+    cost = float(rollouts.cost[is_main].mean())
+    if verdict.failure is None:  # or a policy that arrives only after many horizons would seem to have nothing to gain
+        cost += float((rollouts.later_cost * rollouts.works)[is_main].mean())
     if problem.uncertainty:  # or the least robust policy would win
         cost = perturbations.mean_cost(answer.policy.in_chunks)
     elif problem.modelled.model.members > 1:
