@@ -1,6 +1,7 @@
 """Kill training at random moments, and race two commands for one folder. No result may be lost or mixed."""
 
 import argparse
+import importlib
 import itertools
 import os
 import random
@@ -13,6 +14,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import torch
 from measure import print_table
 
 import lmgtorch as lmg
@@ -96,6 +98,9 @@ def trial(folder: Path, generator: random.Random) -> tuple[str, str]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--trials", type=int, default=200)
+    torch.set_num_threads(1)  # a fork hangs if its parent has used OpenMP's threads
+    for module in ("lmgtorch.cli.job", "lmgtorch.pipeline.kinds"):  # a command imports these only when it starts
+        importlib.import_module(module)
     with tempfile.TemporaryDirectory() as scratch:
         trials = range(parser.parse_args().trials)
         counts = Counter(trial(Path(scratch, str(seed)), random.Random(seed)) for seed in trials)
