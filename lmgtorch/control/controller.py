@@ -44,8 +44,7 @@ class Controller(nn.Module):
         """ρ, the game's cost for one step. It is 0 with a goal or a discount."""
         self.diagnostics = contents.diagnostics
         # An empty buffer that has the dtype and the device in which the controller computes.
-        held = next(tensor for tensor in self.value_function.state_dict().values() if tensor.is_floating_point())
-        self.register_buffer("precision", held.new_empty(0), persistent=False)
+        self.register_buffer("precision", self.value_function.precision, persistent=False)
 
     def forward(self, x: Tensor | ArrayLike) -> Tensor | Array:
         """The action, within its limits. It knows no past, so it is at the default set-point, with no load."""

@@ -89,13 +89,8 @@ class Exports:
         assert made.table is not None
         assert made.controller is not None
         (sizes, metrics), table = _told(made), " x ".join(map(str, made.resolution))
-        form = (
-            f"a table of {table} nodes"
-            if table
-            else "a network; link with -lm"
-            if made.needs_math_library
-            else "no table"
-        )
+        without_table = "a network; link with -lm" if made.needs_math_library else "no table"
+        form = f"a table of {table} nodes" if table else without_table
         return (
             f"{sizes}, with {form}. "
             + f"Export against controller: {comparison(made.table, made.controller)}; " * (not setup.cannot_predict)

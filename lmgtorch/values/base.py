@@ -24,6 +24,12 @@ class ValueFunction(nn.Module, Part):
     def gradient(self, x: Float[Tensor, "n state"]) -> Float[Tensor, "n state"]: ...
 
     @property
+    def precision(self) -> Tensor:
+        """An empty tensor that has the dtype and the device in which it computes."""
+        held: Tensor = next(each for each in self.state_dict().values() if each.is_floating_point())
+        return held.new_empty(0)
+
+    @property
     def kind(self) -> str:
         """The name of the representation."""
         return self.name

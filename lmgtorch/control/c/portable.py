@@ -98,7 +98,7 @@ class Portable:
     @torch.inference_mode(False)  # networks are fitted
     @torch.no_grad()
     def __init__(self, original: Contents, resolution: int | Sequence[int] | None, width: int | None = None) -> None:
-        held = next(each for each in original.value_function.state_dict().values() if each.is_floating_point())
+        held = original.value_function.precision
         if (held.dtype, held.device) != (torch.float64, CPU):
             original = copy.deepcopy(original)
             parts = nn.ModuleList(part for part in original if isinstance(part, nn.Module)).to(CPU)

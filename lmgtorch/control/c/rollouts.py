@@ -35,6 +35,5 @@ def rollout_steps(contents: Contents, fewest: int, most: int) -> int:
 
 
 def value_at(contents: Contents, x: Tensor) -> Tensor:
-    value = contents.value_function
-    held = next(each for each in value.state_dict().values() if each.is_floating_point())
+    value, held = contents.value_function, contents.value_function.precision
     return torch.cat([value.forward(part.to(held)) for part in x.split(value.rows_at_once)]).to(x)
